@@ -167,6 +167,7 @@ def _create_web_server(
         METRICS_TOKEN=live.current.telemetry.token, PUBLIC_URL=live.current.server.public_url
     )
     quart_app.extensions.update(metrics=metrics.render, redis=backend.redis, reloader=live)
+    quart_app.extensions.update(server_settings=lambda: live.current.server)
     return server.UvicornServer(quart_app)
 
 

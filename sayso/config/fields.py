@@ -1,5 +1,6 @@
 """The field types that settings are built from. They accept values as people really type them."""
 
+import contextlib
 import difflib
 import re
 import shlex
@@ -114,6 +115,16 @@ def _check_url(value: str) -> str:
     return value
 
 
+def _parse_origin(value: str) -> str:
+    """Return an origin as a browser writes it: in lower case, and without a default port."""
+    if re.fullmatch(r"https?://[^/?#@*\s]+/?", value, re.IGNORECASE):
+        with contextlib.suppress(ValueError):
+            return str(TypeAdapter(HttpUrl).validate_python(value)).removesuffix("/")
+    raise ValueError(
+        f'{value!r} is not an origin. Write it like "https://chat.example.com", with no path or *'
+    )
+
+
 def _check_zone(value: str) -> str:
     try:
         ZoneInfo(value)
@@ -157,6 +168,7 @@ HeaderValue = Annotated[
 ]
 Words = Annotated[Text, BeforeValidator(_parse_words, list[str] | Text)]
 Url = Annotated[Text, AfterValidator(_check_url)]
+Origin = Annotated[Text, AfterValidator(_parse_origin)]
 Zone = Annotated[Text, AfterValidator(_check_zone)]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 OneOrMore = Annotated[

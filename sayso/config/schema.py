@@ -25,6 +25,7 @@ from sayso.config.fields import (
     LongDuration,
     Off,
     OneOrMore,
+    Origin,
     Secret,
     Table,
     Text,
@@ -70,6 +71,8 @@ class Server(Table):
     port: int = Field(18088, ge=0, le=65535)
     admin_token: Secret | None = None
     public_url: Url | None = None
+    allowed_origins: list[Origin] = Field(default_factory=list)
+    model_titles: bool = True
     drain: Duration = 20
 
     @model_validator(mode="after")

@@ -21,6 +21,7 @@ from sayso.runtime.admin.deadlines import Deadlines
 from sayso.runtime.admin.erasure import Eraser
 from sayso.runtime.admin.idle_copies import IdleCopies
 from sayso.runtime.admin.retention import CleanUp
+from sayso.runtime.admin.sessions import Deleter
 from sayso.runtime.approvals import grants
 from sayso.runtime.approvals.guard import Guard, Rule
 from sayso.runtime.audit import chain
@@ -90,6 +91,7 @@ class Engine:
         self._clock_watch = ClockWatch(store, transactions, self._scheduler, node)
         self._clean_up = CleanUp(store, config, backups, faults)
         self._eraser = Eraser(store, transactions, self._clean_up, workspaces, knowledge, backups)
+        self.delete_session = Deleter(store, transactions, node, self._clean_up, knowledge).delete
         self._idle_copies = IdleCopies(store, transactions, config, faults)
         node.on_poll(lambda poll: default_model.adopt(config.models, poll.default_model))
 
@@ -142,6 +144,7 @@ class Engine:
             "queue": self._take_from_queue,
             "deadlines": self._deadlines.run,
             "clean-up": self._clean_up.run,
+            "overwriting": self._clean_up.overwriter.run,
             "copies": self._idle_copies.run,
             "schedules": self._scheduler.run,
             "clock": self._clock_watch.run,

@@ -10,7 +10,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from sayso.runtime.core import errors
 from sayso.runtime.core.i18n import translate
 from sayso.runtime.engine import Engine
-from sayso.web import auth, console, openai_api, page
+from sayso.web import auth, console, cors, openai_api, page
 from sayso.web.api import (
     account,
     agents,
@@ -26,6 +26,7 @@ from sayso.web.api import (
     people,
     runs,
     schedules,
+    sessions,
     settings,
     tools,
 )
@@ -39,6 +40,7 @@ _ROUTES = (
     models,
     changes,
     chat,
+    sessions,
     openai_api,
     runs,
     files,
@@ -88,6 +90,7 @@ def create_app(engine: Engine, admin_token: str) -> Quart:
     app.before_request(auth.authenticate)
     app.after_request(auth.end_stream_with_token)
     app.teardown_request(release_body_lock)
+    cors.install(app)
 
     @app.after_request
     async def add_headers(response: Response) -> Response:

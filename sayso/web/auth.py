@@ -1,4 +1,4 @@
-"""Authentication of requests, by a bearer token or by the console's sign-in cookie."""
+"""Authentication of requests, by a bearer token, a stream's ticket or the console's cookie."""
 
 import contextlib
 import hmac
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from pydantic import Field
 from quart import Response, current_app, g, request
 from quart.wrappers.response import IterableBody
-from werkzeug.exceptions import Forbidden, Unauthorized
+from werkzeug.exceptions import Forbidden, HTTPException, Unauthorized
 
 from sayso.runtime.admin import tokens
 from sayso.runtime.core.errors import Invalid
@@ -20,6 +20,7 @@ from sayso.runtime.core.records import TokenKind
 from sayso.runtime.core.values import OPERATOR, Person
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.unit_of_work import UnitOfWork
+from sayso.web import tickets
 from sayso.web.http import engine
 from sayso.web.router import Header
 
@@ -28,7 +29,7 @@ T = TypeVar("T")
 V = TypeVar("V", bound=Callable[..., object])
 
 # The defence against cross-site request forgery. A browser sends a custom header from another site
-# only after a CORS preflight, which Sayso never grants.
+# only after a CORS preflight, which Sayso never grants to a request with cookies.
 PAGE_HEADER = "X-Sayso-Page"
 RECHECK_SECONDS = 1.0
 TENANT_COOKIE = "sayso_tenant"  # The console's equivalent of the `X-Tenant` header.
@@ -62,6 +63,7 @@ class _ViewSet:
 public = _ViewSet()  # These views need no token.
 # These views refuse the cookie. A GET with side effects needs this, as any link could trigger it.
 bearer_only = _ViewSet()
+with_ticket = _ViewSet()  # These streams accept a ticket in place of a token.
 for_scrapers = _ViewSet()  # Only these views accept the metrics token, in place of the admin token.
 # These views are HTML pages without side effects, so a link on any site may lead to them.
 page = _ViewSet()
@@ -69,6 +71,20 @@ page = _ViewSet()
 
 def is_page() -> bool:
     return current_app.view_functions.get(request.endpoint or "") in page
+
+
+def accepts_ticket(path: str) -> bool:
+    """Whether a GET of this path is one of the streams that accept a ticket."""
+    try:
+        endpoint, _ = current_app.url_map.bind("").match(path, "GET")
+    except HTTPException:
+        return False
+    return _marked_function(endpoint) in with_ticket
+
+
+def _marked_function(endpoint: str | None) -> object:
+    view = current_app.view_functions.get(endpoint or "")
+    return getattr(view, "__wrapped__", view)  # `Routes` wraps the function that was marked.
 
 
 def cookie_name() -> str:
@@ -129,7 +145,7 @@ async def downstream_token(token: str | None) -> str | None:
     return token
 
 
-def _token_check(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person | None]]:
+def _token_check(secret_hash: str, kind: TokenKind) -> Callable[[], Awaitable[Person | None]]:
     """Return a function that looks up the token's person. It also works after the request ends.
 
     It returns None once the person's role has changed, so that a stream cannot keep the old one.
@@ -138,7 +154,8 @@ def _token_check(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person 
 
     def read(tx: Tx) -> Person | None:
         nonlocal first
-        person = tokens.holder(tx, secret, kind)
+        token = tokens.live_by_hash(tx, secret_hash, kind)
+        person = token.person if token else None
         if person != (first := first or person):
             return None
         return person if person and current_engine.config.people.has_access(tx, person) else None
@@ -146,32 +163,42 @@ def _token_check(secret: str, kind: TokenKind) -> Callable[[], Awaitable[Person 
     return partial(current_engine.read, read)
 
 
+async def _token_person(token_hash: str) -> Person:
+    """Return the holder of an API token. An empty hash stands for the admin token."""
+    g.token_hash = token_hash
+    if not token_hash:
+        return OPERATOR
+    g.check_token = check = _token_check(token_hash, "api")
+    if (person := await check()) is None:
+        raise Unauthorized("That token is not valid. It may have expired or been revoked.")
+    return person
+
+
 async def _cookie_person() -> Person | None:
     cookie = request.cookies.get(cookie_name())
     if not cookie:
         return None
-    g.check_token = check = _token_check(cookie, "browser")
+    g.check_token = check = _token_check(tokens.hash_secret(cookie), "browser")
     return await check()
 
 
 async def authenticate() -> None:
     """Identify the caller before each request, or raise `Unauthorized` or `Forbidden`."""
-    view = current_app.view_functions.get(request.endpoint or "")
-    view = getattr(view, "__wrapped__", view)  # `Routes` wraps the function that was marked.
+    view = _marked_function(request.endpoint)
     if view in public or request.endpoint == "static":
         return
     tenant = unquote(request.headers.get("X-Tenant", "")).strip()
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
+    person: Person | None
+    if view in with_ticket and (text := request.args.get(tickets.PARAMETER)):
+        query = request.query_string.decode(errors="replace")
+        ticket = tickets.read(engine().config.cipher, text, request.path, query)
+        person, tenant = await _token_person(ticket.token_hash), ticket.tenant
+    elif scheme.lower() == "bearer":
         given, config = token.strip().encode(errors="replace"), current_app.config
         configured = (config["ADMIN_TOKEN"], view in for_scrapers and config.get("METRICS_TOKEN"))
-        if any(known and hmac.compare_digest(given, known.encode()) for known in configured):
-            person: Person | None = OPERATOR
-        else:
-            g.check_token = _token_check(token.strip(), "api")
-            person = await g.check_token()
-        if person is None:
-            raise Unauthorized("That token is not valid. It may have expired or been revoked.")
+        is_ours = any(known and hmac.compare_digest(given, known.encode()) for known in configured)
+        person = await _token_person("" if is_ours else tokens.hash_secret(token.strip()))
     elif view not in bearer_only and (person := await _cookie_person()):
         foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
         forged = foreign or (request.method != "GET" and PAGE_HEADER not in request.headers)

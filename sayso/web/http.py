@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import IO, Any, Generic, Self, TypeVar, cast
+from typing import IO, Any, Generic, Protocol, Self, TypeVar, cast
 
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
-from quart import Response, current_app, g, request
+from quart import Quart, Response, current_app, g, request
 from werkzeug.exceptions import RequestEntityTooLarge, RequestTimeout
 
 from sayso.runtime.core import views
@@ -71,6 +71,18 @@ class Download(Response):
 
 def engine() -> Engine:
     return cast(Engine, current_app.extensions["engine"])
+
+
+class ServerSettings(Protocol):
+    """The keys of `[server]` that requests read."""
+
+    allowed_origins: list[str]
+    model_titles: bool
+
+
+def server_settings(app: Quart = current_app) -> ServerSettings:
+    """Return the settings that are in force now."""
+    return cast(ServerSettings, app.extensions["server_settings"]())
 
 
 def envelope(data: object = None, code: int = 200, msg: str = "ok") -> Envelope[Any]:

@@ -12,21 +12,14 @@ from pydantic_core import core_schema
 from quart import Quart
 
 from sayso.runtime.admin import tokens
-from sayso.runtime.core.records import EventType
 from sayso.runtime.core.values import Json
-from sayso.web import auth, uploads
+from sayso.web import auth, event_schemas, tickets, uploads
 from sayso.web.http import PICTURES, Bare, Bytes, Download, Envelope, EventStream
 from sayso.web.router import PLACEHOLDER, Handler, Routes
 
 _BINARY = {"type": "string", "format": "binary"}
 _OCTETS = "application/octet-stream"
 _TEXT = {"type": "string"}
-_EVENT = {
-    "type": "object",
-    "description": "Each event of the stream. Its `data` is JSON with `runId` and `sessionId`.",
-    "properties": {"id": _TEXT, "event": {"enum": get_args(EventType)}, "data": _TEXT},
-    "required": ["event", "data"],
-}
 _TENANT = {
     "name": "X-Tenant",
     "in": "header",
@@ -91,7 +84,10 @@ def document(app: Quart) -> Json:
         "components": {
             "schemas": dict(sorted(schemas.named.items())),
             "parameters": {"tenant": _TENANT},
-            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "bearer": {"type": "http", "scheme": "bearer"},
+                "ticket": {"type": "apiKey", "in": "query", "name": tickets.PARAMETER},
+            },
         },
     }
 
@@ -137,6 +133,8 @@ def _operation(handler: Handler, routes: Routes, schemas: _Schemas, in_path: lis
     }
     if description:
         operation["description"] = description
+    if handler.function in auth.with_ticket:
+        operation["security"] = [{"bearer": []}, {"ticket": []}]
     if handler.function in auth.public:
         operation["security"] = []
     else:
@@ -177,9 +175,25 @@ def _response_content(result: Any, schemas: _Schemas) -> Json:
         elif option is Download:
             content |= {kind: {"schema": _BINARY} for kind in (_OCTETS, *sorted(PICTURES))}
         elif option is EventStream:
-            content["text/event-stream"] = {"schema": _EVENT}
+            content["text/event-stream"] = {"schema": _event(schemas)}
         # A stream of other events, annotated with their description.
         elif get_origin(option) is Annotated:
             event = {"description": get_args(option)[1], "properties": {"data": _TEXT}}
             content["text/event-stream"] = {"schema": {"type": "object"} | event}
     return content
+
+
+def _event(schemas: _Schemas) -> Json:
+    """Describe one event of a stream. Its `data` is JSON text, whose schema depends on its type."""
+
+    def kind(name: str, data: Any) -> Json:
+        text = _TEXT | {"contentMediaType": "application/json", "contentSchema": schemas.of(data)}
+        fields = {"id": _TEXT, "event": {"const": name}, "data": text}
+        return {"type": "object", "properties": fields, "required": ["event", "data"]}
+
+    if "Event" not in schemas.named:
+        schemas.named["Event"] = {
+            "description": "One server-sent event. Only an event that is stored has an `id`.",
+            "oneOf": [kind(name, data) for name, data in event_schemas.DATA.items()],
+        }
+    return {"$ref": "#/components/schemas/Event"}

@@ -40,6 +40,10 @@ class Step(Schema):
 
 class Plan(Schema):
     plan_id: str
+    run_id: str
+    session_id: str
+    goal: str = Field(description="The message that the plan was made for.")
+    status: Literal["pending", "running", "completed", "failed", "cancelled"]
     steps: list[Step]
 
 

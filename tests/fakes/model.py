@@ -14,6 +14,7 @@ import filetype
 from aiohttp import web
 
 from sayso.adapters.models.openai.dialect import TOOL_PICTURES
+from sayso.runtime.admin import model_titles
 from sayso.runtime.models.projection import GO_BACK
 
 API_KEY = "sk-test-4f1c9a7b2e6d8035"
@@ -49,6 +50,10 @@ def _parts(message, kind):
 
 def texts(request, role):
     return ["\n".join(_parts(m, "text")) for m in request["messages"] if m["role"] == role]
+
+
+def asks_title(request):
+    return model_titles.INSTRUCTION in texts(request, "system")
 
 
 def pictures(request):
@@ -140,6 +145,8 @@ class FakeModel:
                 await self._arrived.wait()
 
     def _scripted(self, request):
+        if asks_title(request):
+            return Reply("A title from the model")
         shown = [m for m in request["messages"] if _parts(m, "text") != [TOOL_PICTURES]]
         messages = (request := request | {"messages": shown})["messages"]
         rounds = [

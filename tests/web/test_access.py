@@ -89,6 +89,15 @@ ROUTES = [
     ("POST /v1/chat/completions", {"model": "{model}", "messages": [HI]}, TENANT),
     (f"POST {SESSION}/chat", {"content": "hi"}, OWN_ALONE),
     (f"GET {SESSION}/messages", None, OWN),
+    ("GET /api/v1/sessions", None, SIGNED_IN),
+    ("GET /v1/chatbot/{agent}/sessions", None, SIGNED_IN),
+    (f"GET {SESSION}", None, OWN),
+    (f"PUT {SESSION}", {"title": MINE}, OWN),
+    (f"POST {SESSION}/title", None, OWN_ALONE),
+    (f"DELETE {SESSION}", None, OWN),
+    ("GET /api/v1/search?query=own-words", None, SIGNED_IN),
+    ("GET /api/v1/plans/{plan}", None, OWN),
+    ("POST /api/v1/stream-tickets", {"path": f"{SESSION}/trace"}, SIGNED_IN),
     (f"GET {SESSION}/diff", None, OWN),
     ("POST /v1/chatbot/1/sessions/{changed}/undo", None, OWN),
     (f"GET {SESSION}/trace", None, OWN),
@@ -215,6 +224,10 @@ class Things:
         run = (await self.owner.chat(f"about {MINE}"))["runId"]
         where = f"type = 'model_call' AND run_id = '{run}'"
         return f"{run}/calls/{self.world.rows(f'SELECT seq FROM events WHERE {where}')[0][0]}"
+
+    async def plan(self):
+        self.world.model.on("plan it", call("create_plan", steps=[MINE, "more"]))
+        return (await self.owner.chat("plan it", command="plan"))["plan"]["planId"]
 
     async def changed(self):
         await self.api.decide(run := await self.owner.chat("ask"))

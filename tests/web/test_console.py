@@ -106,7 +106,7 @@ async def test_a_run_is_found_by_each_of_its_ids_and_by_its_words(world):
     await api.reaches(run, "COMPLETED")
     await api.chat("another")
     ids = ("runId", "sessionId", "messageId", "clientMessageId", "turnId", "traceId", "approvalId")
-    for words in (*map(run.get, ids), run["approvalId"][:8], "100%25", "完成", "all done"):
+    for words in (*map(run.get, ids), run["approvalId"][:8], "完成 100%25", "完成", "all done"):
         assert await found(api, words) == [timeline(run)], words
     assert await found(api, "0" * 32) == []
 
@@ -143,6 +143,7 @@ async def test_a_run_goes_only_along_the_arrows_of_its_agents_picture(world, kin
 
 async def test_lists_go_through_everything_once(world):
     api = await world.start(limits={"messages_per_minute": 1000})
+    world.model.intercept = lambda _: Reply("ok")
     runs = await asyncio.gather(*(api.chat(f"word {n}") for n in range(ROWS + 2)))
     for path, row, expected in [
         ("/console/runs", "//td/a", map(timeline, runs)),

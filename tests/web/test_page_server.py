@@ -80,6 +80,7 @@ async def test_a_finished_paragraph_is_sent_once(world):
                 midway.set()
             if "COMPLETED" in sent:
                 break
+    sent = sent.replace(r"first\n\nsecond\n\nthird\n\nfourth", "", 1)  # For the Copy button.
     assert [sent.count(word) for word in ("first", "second", "third", "fourth")] == [1, 1, 1, 1]
 
 

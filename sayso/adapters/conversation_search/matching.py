@@ -16,24 +16,27 @@ from sayso.runtime.ports.store import Tx
 _BLOCK_BITS, _RECENT_BLOCKS = 11, (2, 32)
 _KEYS = f"(string_to_array(terms, ' ') || ('#' || (id >> {_BLOCK_BITS})::text))"
 _ON_POSTGRES = (
-    f"SELECT id FROM message_terms WHERE {_KEYS} @> $1::text[] {{}} "
+    f"SELECT id FROM message_terms WHERE {_KEYS} @> $1::text[] AND id + 0 < $3 {{}} "
     "ORDER BY id + 0 DESC LIMIT $2"  # With a plain `id`, the planner would scan the primary key.
 )
-_ON_SQLITE = "SELECT rowid FROM fts_messages WHERE fts_messages MATCH ? ORDER BY rowid DESC LIMIT ?"
+_ON_SQLITE = (
+    "SELECT rowid FROM fts_messages WHERE fts_messages MATCH ? AND rowid < ? "
+    "ORDER BY rowid DESC LIMIT ?"
+)
 _WAITING = "SELECT id FROM sessions WHERE indexed_entry < last_entry ORDER BY active_at LIMIT "
 
 
-def newest(tx: Tx, terms: Sequence[str], limit: int) -> list[int]:
-    """Return the ids of the newest rows that have all the terms."""
-    sql = _sql(tx)
+def newest(tx: Tx, terms: Sequence[str], limit: int, before: int = 0) -> list[int]:
+    """Return the ids of the newest rows that have all the terms, and lie below any `before`."""
+    sql, before = _sql(tx), before or 2**62
     if sql.dialect.name == "sqlite":  # A term has no punctuation, so it needs no escaping.
         query = " ".join(f'"{term}"' for term in terms)
-        return [row[0] for row in sql.fetch(_ON_SQLITE, (query, limit))]
-    values = list(terms), limit
-    last = (sql.fetch("SELECT max(id) FROM message_terms")[0][0] or 0) >> _BLOCK_BITS
+        return [row[0] for row in sql.fetch(_ON_SQLITE, (query, before, limit))]
+    values = list(terms), limit, before
+    last = min(sql.fetch("SELECT max(id) FROM message_terms")[0][0] or 0, before) >> _BLOCK_BITS
     for count in (count for count in _RECENT_BLOCKS if count <= last):
         blocks = [f"#{last - back}" for back in range(count)]
-        rows = sql.fetch(_ON_POSTGRES.format(f"AND {_KEYS} && $3::text[]"), (*values, blocks))
+        rows = sql.fetch(_ON_POSTGRES.format(f"AND {_KEYS} && $4::text[]"), (*values, blocks))
         if len(rows) == limit:
             return [row[0] for row in rows]
     return [row[0] for row in sql.fetch(_ON_POSTGRES.format(""), values)]

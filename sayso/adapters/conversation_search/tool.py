@@ -1,7 +1,6 @@
 """The `search_conversations` tool, which finds only what everyone in the present chat may see."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,8 +8,8 @@ from functools import partial
 
 from pydantic import Field
 
-from sayso.adapters.conversation_search.index import MessageIndex, query_terms
-from sayso.adapters.knowledge import tokenizer
+from sayso.adapters.conversation_search import words
+from sayso.adapters.conversation_search.index import MessageIndex
 from sayso.runtime.core.records import Entry, Run
 from sayso.runtime.core.values import Address
 from sayso.runtime.execution.chat_tools import ChatTool
@@ -21,7 +20,6 @@ from sayso.runtime.ports.tool import ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
 CANDIDATES, RESULTS, EXCERPT_CHARACTERS = 40, 8, 600
-_PIECE = re.compile(r"\S{1,80}")
 _INCOMPLETE = "[Some conversations are still being indexed, and were not searched.]"
 
 
@@ -98,17 +96,9 @@ def _describe(hit: _Hit, query: str) -> str:
     speaker = run.sender.name if run else "Someone"
     lines = [f"[{datetime.fromtimestamp(hit.entry.created_at, UTC):%Y-%m-%d %H:%M} UTC]"]
     for name, text in ((speaker, asked.removeprefix(f"{speaker}: ")), ("You", answered)):
-        lines += [f"{name}: {excerpt(text, query)}"] if text else []
+        lines += [f"{name}: {_excerpt(text, query)}"] if text else []
     return "\n".join(lines)
 
 
-def excerpt(text: str, query: str, length: int = EXCERPT_CHARACTERS) -> str:
-    """Return the part of a text around its first match, on one line."""
-    text, start = " ".join(text.split()), 0
-    if len(text) > length:
-        terms = set(query_terms(query))
-        pieces = _PIECE.finditer(text)
-        first = next((p.start() for p in pieces if terms & set(tokenizer.terms(p[0]))), 0)
-        start = max(0, min(first - length // 4, len(text) - length))
-    end = start + length
-    return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
+def _excerpt(text: str, query: str) -> str:
+    return "".join(piece for piece, _ in words.excerpt(text, query, EXCERPT_CHARACTERS))

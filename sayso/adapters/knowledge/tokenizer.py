@@ -20,6 +20,8 @@ _UNSPACED = _HAN + _HIRAGANA + _KATAKANA + _HANGUL + _THAI_AND_LAO
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` does not match the vowel signs of these scripts.
 _RUNS = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]+|[{_INDIC}])+)")
 _ACCENTS = re.compile("[\u00ad\u0300-\u036f\u05b0-\u05bd\u064b-\u065f]")
+# One word as it is written, or one character of a script without spaces.
+WORD = re.compile(rf"([{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}]|{_ACCENTS.pattern})+)")
 _GRAMMAR = re.compile(f"[{_HIRAGANA}的了是在有和吗嗎呢吧这這那哪什么麼怎我你他她它们們请請]")
 _MAY_BE_A_WORD = re.compile(f"[{_HAN}{_HANGUL}]")
 _STOP_WORDS = frozenset(

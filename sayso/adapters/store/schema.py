@@ -82,13 +82,13 @@ def table(
     """Define a table with one column for each field of the dataclass `record`.
 
     `key` lists the primary key's columns. An integer `id` is assigned by the database, and such a
-    table is marked as "counted". `derived` names a property of the record that also gets a column,
-    so that queries can filter on it. `messages` lists the fields that can hold a `Text`. Each of
+    table is marked as "counted". `derived` lists properties of the record that also get columns,
+    so that queries can filter on them. `messages` lists the fields that can hold a `Text`. Each of
     those gets a second column for its templates.
     """
     kinds = {field.name: field.type for field in dataclasses.fields(record)}
-    if derived:
-        kinds[derived] = typing.get_type_hints(getattr(record, derived).fget)["return"]
+    for attribute in derived.split():
+        kinds[attribute] = typing.get_type_hints(getattr(record, attribute).fget)["return"]
     kinds |= {message_templates.column_for(field): str | None for field in messages.split()}
     columns = [_column(column, kind) for column, kind in kinds.items()]
     counted = key == "id" and kinds[key] is int
@@ -127,8 +127,8 @@ table(
     records.Session,
     "id",
     index("conversation tenant"),
-    index("tenant owner active_at"),
-    index("tenant active_at"),
+    index("tenant owner archived active_at"),
+    index("tenant archived active_at"),
     index("folder"),
     # The migrations give these conditions for PostgreSQL. Naming it here would load that dialect,
     # which takes 3 MiB.
@@ -147,8 +147,9 @@ table(
     index("tenant sender_id id"),
     index("client_message_id"),
     references("session_id", "sessions"),
+    index("plan_id", sqlite_where=sa.text("plan_id IS NOT NULL")),
     one_of("status", Status),
-    derived="channel",
+    derived="channel plan_id",
     messages="error",
 )
 table("entries", records.Entry, "session_id seq", references("session_id", "sessions"))

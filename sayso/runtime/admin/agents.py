@@ -76,7 +76,7 @@ def state(tx: Tx, person: Person, agent: Agent, session_id: str | None = None) -
     runs = [run for run in unfinished if run.session_id in visible]
     if not runs:
         where |= {} if person.role == "admin" else {"owner": person.id}
-        for session in tx.sessions.find(order="-active_at", limit=1, **where):
+        for session in tx.sessions.find(order="-active_at", limit=1, archived=False, **where):
             runs = tx.runs.find(session_id=session.id, order="-created_at", limit=1)
     latest = max(runs, key=lambda run: (run.status not in SUSPENDED, run.position), default=None)
     return _state_of(latest) if latest else "IDLE"

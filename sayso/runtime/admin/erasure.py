@@ -24,7 +24,7 @@ from sayso.runtime.people import groups, identity
 from sayso.runtime.ports.knowledge import KnowledgeBases
 from sayso.runtime.ports.services import Backups
 from sayso.runtime.ports.store import Above, Between, Containing, Store, Tx
-from sayso.runtime.runs import connections, decisions, deliveries, lifecycle, sessions
+from sayso.runtime.runs import connections, decisions, deliveries, lifecycle, sessions, titles
 from sayso.runtime.schedules import operations
 from sayso.runtime.unit_of_work import Transactions, UnitOfWork, UsageCounters
 
@@ -76,7 +76,7 @@ class Eraser:
         try:
             root = self._workspaces.root
             counts["folders"] = await asyncio.to_thread(_remove_folders, root, tenant, person_id)
-            counts["files"] = await self._clean_up.remove_discarded(strict=True)
+            counts["files"] = await self._clean_up.remove_discarded(only="erased")
             if self._knowledge:
                 await self._knowledge.forget_deleted_files()
             await self._store.purge(rewrite=True)
@@ -164,8 +164,8 @@ def _delete_run(tx: Tx, run: Run) -> None:
     own = {"session_id": run.session_id, "run_id": run.id}
     if session := tx.sessions.lock(id=run.session_id):
         saved_files.discard_copies(tx, session, "erased", run.id)
-        if session.created_at == run.created_at or session.title == sessions.title(run.content):
-            tx.sessions.update({"id": session.id}, title="")
+        if session.created_at == run.created_at or titles.comes_from_run(session.title, run):
+            tx.sessions.update({"id": session.id}, title="", named=False)
     requests = [request[: cards.SHORT_ID] for request in tx.decisions.distinct("id", **own)]
     for message in tx.outbox.find(session_id=run.session_id):
         if _is_about(message, run, requests):

@@ -9,15 +9,16 @@ import contextlib
 import math
 import time
 from functools import partial
+from typing import get_args
 
-from sayso.runtime.admin import clock_jumps
+from sayso.runtime.admin import clock_jumps, overwriting
 from sayso.runtime.audit import chain
 from sayso.runtime.core import clock, folders
-from sayso.runtime.core.errors import RowLocked, StoreUnavailable
+from sayso.runtime.core.errors import RowLocked
 from sayso.runtime.core.faults import Faults
 from sayso.runtime.core.records import OutboxMessage, Session
 from sayso.runtime.core.states import UNFINISHED
-from sayso.runtime.core.values import DEFAULT_TENANT
+from sayso.runtime.core.values import DEFAULT_TENANT, Json
 from sayso.runtime.core.workspaces import ATTACHMENTS, COPIES, Discarded, SavedFile
 from sayso.runtime.history import saved_files
 from sayso.runtime.ports.services import Backups
@@ -31,8 +32,7 @@ IDEMPOTENCY_KEY_SECONDS = 30 * 86_400
 OVERHEARD_SECONDS = 86_400
 UNANSWERED_SECONDS = 7 * 86_400
 DELIVERY_SECONDS = 7 * 86_400
-# After a slow rewrite, the next one waits this many times as long as it took, up to a day.
-REWRITE_PAUSE_FACTOR, QUICK_REWRITE_SECONDS = 10_000, 0.5
+_REASONS = get_args(Discarded)
 
 
 class CleanUp:
@@ -49,9 +49,10 @@ class CleanUp:
         self._config = config
         self._backups = backups
         self._faults = faults
+        self.overwriter = overwriting.Overwriter(store, faults)
 
     async def run(self) -> None:
-        store, purger = self._store, _Purger(self._store, self._faults)
+        store = self._store
         next_search = 0.0
         while True:
             retention = self._config.limits.retention
@@ -72,22 +73,23 @@ class CleanUp:
                 if self._backups:
                     with self._faults.isolate("deleting old backups", CLEAN_UP_SECONDS):
                         await asyncio.to_thread(self._backups.expire, now - retention)
-            await self.remove_discarded(strict=False)
-            await purger.purge(deleted)
+            await self.remove_discarded()
+            if deleted:
+                await store.write(overwriting.mark_due)
+                self.overwriter.wake()
             await asyncio.sleep(min(retention or CLEAN_UP_SECONDS, CLEAN_UP_SECONDS))
 
-    async def remove_discarded(self, *, strict: bool) -> int:
+    async def remove_discarded(self, *, only: Discarded | None = None, folder: str = "") -> int:
         """Delete discarded files from the disk, and return how many there were.
 
         A file that cannot be deleted shows in the health report, and is tried again next time. With
-        `strict`, only the files of erased people are deleted, and a failure raises an error.
+        `only`, just the files that were discarded for that reason are deleted, perhaps just those
+        of one session's `folder`, and a failure raises an error.
         """
 
         def page(after: str, tx: Tx) -> list[saved_files.Removal]:
-            why = "erased" if strict else ("erased", "expired")
-            files = tx.files.find(
-                discarded=why, id=Above(after), order="id", limit=SESSIONS_AT_ONCE
-            )
+            where: Json = {"discarded": only or _REASONS} | ({"folder": folder} if folder else {})
+            files = tx.files.find(id=Above(after), order="id", limit=SESSIONS_AT_ONCE, **where)
             return [saved_files.removal(tx, file) for file in files]
 
         count, after = 0, ""
@@ -99,11 +101,15 @@ class CleanUp:
                 report_faults = self._faults.isolate(
                     f"deleting the file {removal.file.id}", CLEAN_UP_SECONDS
                 )
-                with contextlib.nullcontext() if strict else report_faults:
+                with contextlib.nullcontext() if only else report_faults:
                     count += await asyncio.to_thread(
                         saved_files.remove, self._config.workspaces, removal
                     )
-                    done.append(removal.file)
+                    # A deleted session's folder is looked at again in the hourly clean-up. Another
+                    # node's worker may write to it for a moment, or a schedule may still use it.
+                    is_folder = (removal.file.kind, removal.file.discarded) == ("folder", "deleted")
+                    if not (is_folder and (only or removal.in_use)):
+                        done.append(removal.file)
             await self._store.write(partial(_forget_files, done))
         return count
 
@@ -185,30 +191,6 @@ class CleanUp:
         return erased
 
 
-class _Purger:
-    """Overwrites deleted text. Writes wait during a rewrite, so a slow one is done less often."""
-
-    def __init__(self, store: Store, faults: Faults) -> None:
-        self._store, self._faults = store, faults
-        self._due, self._next_rewrite_at = False, 0.0
-
-    async def purge(self, deleted: bool) -> None:
-        self._due |= deleted
-        if not self._due:
-            return
-        began, name = time.monotonic(), "overwriting deleted text"
-        rewrite = began >= self._next_rewrite_at
-        try:
-            await self._store.purge(rewrite=rewrite)
-        except StoreUnavailable as error:
-            self._faults.report(name, error, CLEAN_UP_SECONDS)
-            return
-        self._faults.clear(name)
-        self._due = not rewrite
-        if rewrite and (took := time.monotonic() - began) > QUICK_REWRITE_SECONDS:
-            self._next_rewrite_at = began + min(took * REWRITE_PAUSE_FACTOR, 86_400)
-
-
 def delete_session(tx: Tx, session: Session, why: Discarded) -> None:
     """Delete a session with all its records. The caller must have locked it."""
     saved_files.discard_session(tx, session, why)
@@ -228,7 +210,7 @@ def delete_post(tx: Tx, message: OutboxMessage) -> None:
 
 
 def _forget_files(files: list[SavedFile], tx: Tx) -> None:
-    tx.files.delete(id=tuple(file.id for file in files), discarded=("erased", "expired"))
+    tx.files.delete(id=tuple(file.id for file in files), discarded=_REASONS)
 
 
 def _expired_keys(now: float, tx: Tx) -> list[list[str]]:

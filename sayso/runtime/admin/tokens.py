@@ -33,7 +33,11 @@ def issue_unseen(tx: Tx, person: Person, seconds: float, subject: str) -> None:
 
 def live(tx: Tx, secret: str, kind: TokenKind) -> Token | None:
     """Return the token with this secret, unless it has expired or been revoked."""
-    token = tx.tokens.get(hash=hash_secret(secret), kind=kind)
+    return live_by_hash(tx, hash_secret(secret), kind)
+
+
+def live_by_hash(tx: Tx, secret_hash: str, kind: TokenKind) -> Token | None:
+    token = tx.tokens.get(hash=secret_hash, kind=kind)
     return token if token and token.expires_at > clock.now() else None
 
 

@@ -73,6 +73,8 @@ class Session:
     # session.
     conversation: str | None
     title: str
+    named: bool = False  # A person or the model chose the title, so Sayso no longer changes it.
+    archived: bool = False  # It is left out of the usual lists, until it gets another message.
     workspace: str | None  # A workspace from the settings, or None to work in `folder`.
     folder: str  # The conversation's own folder, under the root of the `Workspaces`.
     model: str | None = None  # Chosen with `/model`. It overrides the agent's model.
@@ -339,11 +341,16 @@ class Run:
     usage: Usage = field(default_factory=Usage)
     reserved: Reservation | None = None
     after_event: int  # All of the run's events have a higher `seq` than this.
+    after_entry: int = 0  # The same for its ledger entries. It is 0 before migration 0011.
     created_at: float
 
     @property
     def channel(self) -> str | None:
         return self.address.channel if self.address else None
+
+    @property
+    def plan_id(self) -> str | None:
+        return self.plan.id if self.plan else None
 
     @property
     def uses_model(self) -> bool:

@@ -18,6 +18,7 @@ from sayso.runtime.core.records import (
     Session,
     Token,
 )
+from sayso.runtime.core.states import ENDED, Status
 from sayso.runtime.core.values import ChangedFiles, Json, Usage, as_written, iso_time
 
 PRIVATE = "private"  # The key of an event's data that is never sent to clients.
@@ -32,12 +33,23 @@ def usage(counts: Usage) -> Json:
     }
 
 
-def plan(plan: Plan) -> Json:
+def plan(run: Run, plan: Plan) -> Json:
     steps = [
         {"index": n, "description": s.description, "status": s.status, "result": s.result}
         for n, s in enumerate(plan.steps)
     ]
-    return {"planId": plan.id, "steps": steps}
+    about = {"planId": plan.id, "runId": run.id, "sessionId": run.session_id, "goal": run.content}
+    return about | {"status": _plan_status(run, plan), "steps": steps}
+
+
+def _plan_status(run: Run, plan: Plan) -> str:
+    found = {step.status for step in plan.steps}
+    if found == {"completed"}:
+        return "completed"
+    if run.status not in ENDED:
+        return "pending" if found == {"pending"} else "running"
+    is_declined = run.status == Status.COMPLETED and found == {"pending"}
+    return "cancelled" if is_declined or run.status == Status.CANCELLED else "failed"
 
 
 def run(run: Run) -> Json:
@@ -56,7 +68,7 @@ def run(run: Run) -> Json:
         "error": run.error,
         "usage": usage(run.usage),
         "approvalId": run.decision_id,
-        "plan": plan(run.plan) if run.plan else None,
+        "plan": plan(run, run.plan) if run.plan else None,
         "thinking": run.thinking,
         "files": files(run),
         "changed": changed(run.changed or ChangedFiles()),
@@ -74,6 +86,16 @@ def files(run: Run) -> list[Json]:
         {"name": file.name, "mediaType": file.media_type, "size": file.size}
         | {"url": f"/api/v1/runs/{run.id}/files/{number}"}
         for number, file in enumerate(run.files)
+    ]
+
+
+def attachments(run: Run) -> list[Json]:
+    """Describe the files that came with a run's message. A file that was not kept has no `url`."""
+    return [
+        {"name": str(file.get("name", "")), "mediaType": file.get("mediaType")}
+        | {"size": file.get("size")}
+        | {"url": f"/api/v1/runs/{run.id}/attachments/{number}" if "key" in file else None}
+        for number, file in enumerate(run.attachments)
     ]
 
 
@@ -174,15 +196,27 @@ def event(event: Event) -> Json:
 
 
 def session(session: Session) -> Json:
+    start, name = f"{session.owner}/{session.agent_id}/", session.conversation or ""
     return {
         "sessionId": session.id,
         "agentId": session.agent_id,
+        "conversationId": name.removeprefix(start) if name.startswith(start) else None,
+        "owner": session.owner,
         "title": session.title,
+        "archived": session.archived,
         "open": session.open,
         "turns": session.turns,
         "workspace": session.workspace,
+        "lastEventId": session.last_event,
+        "createdAt": iso_time(session.created_at),
         "activeAt": iso_time(session.active_at),
+        "cursor": session_cursor(session),
     }
+
+
+def session_cursor(session: Session) -> str:
+    """Return a session's place in a list. It stays valid if the session moves or is deleted."""
+    return f"{session.active_at!r}_{session.id}"
 
 
 def agent(agent: Agent) -> Json:

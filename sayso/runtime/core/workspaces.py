@@ -32,7 +32,8 @@ DEFAULT_MAX_BYTES = 5000 * 2**20
 DEFAULT_KEEP_IDLE = 7 * 86_400
 
 FileKind = Literal["attachment", "copy", "folder"]
-Discarded = Literal["expired", "erased"]
+# Why a file goes: retention, the deletion of its session, or the erasure of a person.
+Discarded = Literal["expired", "deleted", "erased"]
 
 
 @dataclass(slots=True, kw_only=True)

@@ -14,7 +14,7 @@ from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.people import access
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
-from sayso.runtime.runs import budget, lifecycle, results, sessions
+from sayso.runtime.runs import budget, lifecycle, results, sessions, titles
 from sayso.runtime.runs.submissions import Submission, new_run
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -120,7 +120,7 @@ def _spawn(work: UnitOfWork, parent: Run, context: ToolContext, agent: str, task
         parent_session.id,
         False,
     )
-    session.title, session.turns = sessions.title(work.secrets.mask(task)), 1
+    session.title, session.turns = titles.shortened(work.secrets.mask(task)), 1
     submission = Submission(
         sender=parent.sender, agent=child_agent.id, content=task, web_search=parent.web_search
     )

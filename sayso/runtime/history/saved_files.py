@@ -172,10 +172,10 @@ def _attachment_targets(
     present = folders.digest(root, parts)
     original = file.digest or present
     # In a named workspace, a changed file is someone's work. Only erasing its sender deletes it.
-    was_edited = file.workspace and file.discarded == "expired" and present != original
+    was_edited = file.workspace and file.discarded != "erased" and present != original
     if present and not (was_edited or {present, ""} & removal.claimed):
         yield root, parts
-    if file.discarded != "erased" or not original or {original, ""} & removal.claimed:
+    if file.discarded == "expired" or not original or {original, ""} & removal.claimed:
         return
     for suffix in ("", ".fit"):
         yield workspaces.root, (file.folder + KEPT, original[:32] + suffix)

@@ -5,7 +5,7 @@ work, so an idle session costs nothing, and the engine finds waiting sessions ag
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,9 +60,10 @@ class Dispatcher:
         self._max_workers = max_workers
         self._start_workers()
 
-    async def wait_for_workers(self) -> None:
-        """Wait until each worker that is busy now has left its run."""
-        if tasks := [active.task for active in self._working.values()]:
+    async def wait_for_workers(self, session_ids: Iterable[str] | None = None) -> None:
+        """Wait until each worker that is busy now, or each of these sessions', has left its run."""
+        keys = self._working if session_ids is None else session_ids
+        if tasks := [active.task for key in keys if (active := self._working.get(key))]:
             await asyncio.wait(tasks)
 
     def wake(self, session_id: str) -> None:

@@ -113,11 +113,15 @@ class Hub:
         draft = self.drafts.get(run.session_id)
         return draft if draft and draft.run.id == run.id else None
 
+    def close_session(self, session_id: str) -> None:
+        """End the streams that watch this session."""
+        for mailbox in self.mailboxes.get(session_id, ()):
+            mailbox.close()
+
     def close(self) -> None:
         self._closed = True
-        for mailboxes in self.mailboxes.values():
-            for mailbox in mailboxes:
-                mailbox.close()
+        for session_id in self.mailboxes:
+            self.close_session(session_id)
 
 
 class Draft:

@@ -6,14 +6,16 @@ Sessions, runs and decisions are listed newest first, and agents and schedules b
 
 import re
 from collections.abc import Iterable
+from functools import partial
 
 from sayso.runtime.core.records import Agent, Run, Schedule, Session
 from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.people import access
 from sayso.runtime.people.identity import can_see_session
-from sayso.runtime.ports.store import Above, Below, Between, Containing, Tx
+from sayso.runtime.ports.store import Above, Below, Between, Tx
 from sayso.runtime.queries import visibility
+from sayso.runtime.runs.sessions import conversation_key
 from sayso.runtime.schedules import operations
 
 _TIME_DIGITS = 12  # An id begins with its creation time in milliseconds, in hexadecimal.
@@ -50,10 +52,43 @@ def schedules(tx: Tx, viewer: Person, after: str, limit: int) -> list[Schedule]:
     return [operations.with_agent_problem(tx, schedule) for schedule in found]
 
 
-def sessions(tx: Tx, viewer: Person, before: float | None, limit: int) -> list[Session]:
-    """List sessions by their last activity, without those of sub-agents."""
-    where = visibility.sessions(viewer) | ({"active_at": Below(before)} if before else {})
-    return tx.sessions.find(order="-active_at", limit=limit, parent_id=None, **where)
+def sessions(
+    tx: Tx,
+    viewer: Person,
+    before: str,
+    limit: int,
+    *,
+    archived: bool = False,
+    mine: bool = False,
+    agent_id: int | None = None,
+    name: str | None = None,
+) -> list[Session]:
+    """List sessions by their last activity, without those of sub-agents.
+
+    `before` is empty, or a `views.session_cursor`. With `name`, list the sessions of the viewer's
+    conversation of that name, whether or not they are archived.
+    """
+    where = visibility.own_sessions(viewer) if mine else visibility.sessions(viewer)
+    if agent_id is not None:
+        if agent_id not in where.get("agent_id", (agent_id,)):
+            return []
+        where["agent_id"] = agent_id
+    if name is None:
+        where["archived"] = archived
+    else:
+        agents = tx.agents.pluck("id", tenant=viewer.tenant)
+        keys = tuple(conversation_key(viewer, one, name) for one in agents)
+        where["id"] = tuple(tx.sessions.pluck("id", conversation=keys))
+    find = partial(tx.sessions.find, parent_id=None, **where)
+    time, _, last_id = before.partition("_")
+    found = find(order="-active_at", limit=limit, active_at=Below(float(time or "inf")))
+    # Either end of the page may cut through the sessions of one instant.
+    if len(found) == limit:
+        found += find(active_at=found[-1].active_at)
+    if time:
+        found += [session for session in find(active_at=float(time)) if session.id < last_id]
+    by_place = {(session.active_at, session.id): session for session in found}
+    return [by_place[place] for place in sorted(by_place, reverse=True)[:limit]]
 
 
 def runs(tx: Tx, viewer: Person, status: Status | None, before: str, limit: int) -> list[Run]:
@@ -61,12 +96,12 @@ def runs(tx: Tx, viewer: Person, status: Status | None, before: str, limit: int)
     return tx.runs.find(order="-id", limit=limit, **where)
 
 
-def search_runs(tx: Tx, viewer: Person, query: str, before: str, limit: int) -> list[Run]:
-    """Find runs by an id or, if no id matches, by the text of their message or answer."""
-    found = _runs_with_id(tx, viewer, query, before, limit)
-    found = found or _runs_with_text(tx, viewer, query, before, limit)
-    by_id = {run.id: run for run in found}
-    return [by_id[run_id] for run_id in sorted(by_id, reverse=True)[:limit]]
+def runs_not_started(tx: Tx, viewer: Person, among: int) -> list[Run]:
+    """List those of the latest `among` runs that have not begun, and so are in no ledger."""
+    where = visibility.runs(tx, viewer)
+    ids = tx.runs.pluck("id", order="-id", limit=among, **where)
+    unread = tx.runs.find(id=tuple(ids), run_version=0)
+    return sorted(unread, key=lambda run: run.id, reverse=True)
 
 
 def sub_agent_runs(tx: Tx, run: Run, until: float) -> list[Run]:
@@ -77,7 +112,7 @@ def sub_agent_runs(tx: Tx, run: Run, until: float) -> list[Run]:
     return [child for child in found if child.callers and child.callers[-1].run_id == run.id]
 
 
-def _runs_with_id(tx: Tx, viewer: Person, query: str, before: str, limit: int) -> list[Run]:
+def runs_with_id(tx: Tx, viewer: Person, query: str, before: str, limit: int) -> list[Run]:
     """Find runs by their own id or the id of their message, turn, trace, session or approval."""
     found = tx.runs.find(client_message_id=query)
     if re.fullmatch("[0-9a-f]{8,32}", hex_id := query.lower()):
@@ -94,14 +129,8 @@ def _runs_with_id(tx: Tx, viewer: Person, query: str, before: str, limit: int) -
     their_sessions = tx.sessions.find(id=tuple({run.session_id for run in found}))
     visible = {session.id for session in their_sessions if can_see_session(viewer, session)}
     bound = before or _AFTER_ALL_IDS
-    return [run for run in found if run.session_id in visible and run.id < bound]
-
-
-def _runs_with_text(tx: Tx, viewer: Person, text: str, before: str, limit: int) -> list[Run]:
-    """Scan runs from the newest until there are enough matches. No index helps with this."""
-    where = _runs_before(tx, viewer, before)
-    in_message = tx.runs.find(order="-id", limit=limit, content=Containing(text), **where)
-    return in_message + tx.runs.find(order="-id", limit=limit, answer=Containing(text), **where)
+    by_id = {run.id: run for run in found if run.session_id in visible and run.id < bound}
+    return [by_id[run_id] for run_id in sorted(by_id, reverse=True)[:limit]]
 
 
 def _runs_before(tx: Tx, viewer: Person, before: str) -> Json:

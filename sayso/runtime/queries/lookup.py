@@ -14,16 +14,16 @@ from sayso.runtime.core.records import (
     Decision,
     Delivery,
     Entry,
+    Plan,
     Run,
     Session,
 )
-from sayso.runtime.core.states import Status
+from sayso.runtime.core.states import UNFINISHED, Status
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.history import ledger
 from sayso.runtime.people.access import tenant_filter
 from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.store import Above, Below, Tx
-from sayso.runtime.queries import visibility
 from sayso.runtime.schedules import operations
 
 MAX_LISTED = 1000
@@ -41,10 +41,10 @@ def session(tx: Tx, viewer: Person, session_id: str, agent_id: int | None = None
     return found
 
 
-def own_sessions(tx: Tx, viewer: Person, limit: int = 50) -> list[Session]:
-    """Return the viewer's most recently active sessions, without those of sub-agents."""
-    where = visibility.own_sessions(viewer)
-    return tx.sessions.find(order="-active_at", limit=limit, parent_id=None, **where)
+def unfinished_runs(tx: Tx, session: Session) -> list[Run]:
+    """Return the session's queued, running and suspended runs, oldest first."""
+    runs = tx.runs.find(session_id=session.id, status=UNFINISHED)
+    return sorted(runs, key=lambda run: run.created_at)
 
 
 def session_agent(tx: Tx, session: Session) -> Agent | None:
@@ -82,6 +82,15 @@ def run_and_session(tx: Tx, viewer: Person, run_id: str) -> tuple[Run, Session]:
     if found is None or its_session is None or not can_see_session(viewer, its_session):
         raise NotFound("There is no such run.")
     return found, its_session
+
+
+def run_with_plan(tx: Tx, viewer: Person, plan_id: str) -> tuple[Run, Plan]:
+    """Return a plan with its latest run. A retry continues the plan of the run that it replaces."""
+    found = max(tx.runs.find(plan_id=plan_id), key=lambda run: run.created_at, default=None)
+    its_session = tx.sessions.get(id=found.session_id) if found else None
+    if not (found and found.plan and its_session and can_see_session(viewer, its_session)):
+        raise NotFound("There is no such plan.")
+    return found, found.plan
 
 
 def run_of_turn(tx: Tx, session: Session, turn_id: str) -> Run | None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 
 from sayso.runtime.approvals import voters
 from sayso.runtime.core.records import Decision, Entry, Event, Run, Session
-from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import Person
 from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.store import Above, Below, Tx
@@ -38,7 +37,7 @@ def activity(tx: Tx, viewer: Person, session_id: str) -> Activity:
     session = tx.sessions.get(id=session_id)
     if session is None or not can_see_session(viewer, session):
         return Activity(None, [], [])
-    runs = tx.runs.find(session_id=session.id, status=UNFINISHED)
+    runs = lookup.unfinished_runs(tx, session)
     awaited = [lookup.awaited_decision(tx, run) for run in runs if run.decision_id]
     return Activity(session, runs, awaited)
 
@@ -72,6 +71,17 @@ def page(
     return found[:PAGE][::-1], len(found) > PAGE
 
 
+def fork_to_show(tx: Tx, session: Session, run: Run) -> Run | None:
+    """Return a `fork` for `page` that shows this run, or None if the latest page shows it."""
+    if any(shown.id == run.id for shown in page(tx, session)[0]):
+        return None
+    later = tx.runs.find(
+        session_id=session.id, created_at=Above(run.created_at), order="created_at", limit=PAGE // 2
+    )
+    # A retry or an edit may have set the run aside, so the page ends before the first of those.
+    return next((other for other in later if other.replaces), later[-1] if later else None)
+
+
 def load(tx: Tx, runs: list[Run], viewer: Person | None = None) -> list[StoredTurn]:
     """Read everything that is stored about these runs, which must belong to one session."""
     if not runs:
@@ -79,7 +89,8 @@ def load(tx: Tx, runs: list[Run], viewer: Person | None = None) -> list[StoredTu
     found = {run.id: StoredTurn(run) for run in runs}
     session_id, ids = runs[0].session_id, tuple(found)
     start = Above(min(run.after_event for run in runs))
-    for entry in tx.entries.find(session_id=session_id, run_id=ids, order="seq"):
+    first = Above(min(run.after_entry for run in runs))
+    for entry in tx.entries.find(session_id=session_id, run_id=ids, seq=first, order="seq"):
         found[entry.run_id].entries.append(entry)
     for event in tx.events.find(session_id=session_id, run_id=ids, seq=start, order="seq"):
         found[event.run_id].events.append(event)

@@ -12,7 +12,7 @@ from sayso.runtime.core.records import Run
 from sayso.runtime.core.states import UNFINISHED, Status
 from sayso.runtime.core.values import Address, Json
 from sayso.runtime.core.workspaces import STEERED
-from sayso.runtime.runs import lifecycle, retry, sessions
+from sayso.runtime.runs import lifecycle, retry, titles
 from sayso.runtime.runs.submissions import (
     Submission,
     admit,
@@ -167,5 +167,5 @@ def _reassign_message(work: UnitOfWork, run: Run, restarted: Run) -> None:
 
 def _retitle(work: UnitOfWork, run: Run, content: str) -> None:
     session = work.lock_session(run.session_id)
-    if session.title == sessions.title(run.content):
-        session.title = sessions.title(content)
+    if not session.named and titles.comes_from(session.title, run.content):
+        session.title = titles.from_message(content)

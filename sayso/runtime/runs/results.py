@@ -109,10 +109,10 @@ def store_plan(work: UnitOfWork, run: Run, plan: Plan) -> None:
         PlanStep(mask(s.description), s.status, s.result and mask(s.result)) for s in plan.steps
     ]
     before, run.plan = run.plan, Plan(plan.id, tuple(steps))
-    work.tx.runs.update({"id": run.id}, plan=run.plan)
+    work.tx.runs.update({"id": run.id}, plan=run.plan, plan_id=run.plan_id)
     earlier = before.steps if before and before.id == plan.id else ()
     if [s.description for s in earlier] != [s.description for s in steps]:
-        work.emit(run, "plan_created", views.plan(run.plan))
+        work.emit(run, "plan_created", views.plan(run, run.plan))
     for index, (previous, step) in enumerate(zip(earlier, steps, strict=False)):
         if step.status == previous.status or step.status == "pending":
             continue

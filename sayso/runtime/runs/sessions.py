@@ -11,8 +11,6 @@ from sayso.runtime.people import access
 from sayso.runtime.runs import chat_defaults
 from sayso.runtime.unit_of_work import UnitOfWork
 
-TITLE_LENGTH = 80
-
 
 def agent(
     work: UnitOfWork,
@@ -50,6 +48,11 @@ def agent(
     return replace(found, workspace=chat.workspace) if chat.workspace else found
 
 
+def conversation_key(person: Person, agent_id: int, name: str) -> str:
+    """Return the `Session.conversation` for a name that an HTTP caller chose."""
+    return f"{person.id}/{agent_id}/{name}"
+
+
 def of_conversation(work: UnitOfWork, tenant: str, conversation: str) -> Session | None:
     """Lock and return the conversation's open session, if it has one."""
     session = work.tx.sessions.lock(tenant=tenant, conversation=conversation, open=True)
@@ -68,10 +71,6 @@ def folder_prefix(tenant: str, owner: str) -> str:
     """Return the prefix by which a person's folders can be found, even without their sessions."""
     label = re.sub(r"[^A-Za-z0-9]+", "-", owner)[:48].strip("-")
     return f"{label}-{digest(tenant, owner)[:12]}-"
-
-
-def title(first_message: str) -> str:
-    return " ".join(first_message[: TITLE_LENGTH * 4].split())[:TITLE_LENGTH]
 
 
 def why_unusable(work: UnitOfWork, session: Session) -> str | None:

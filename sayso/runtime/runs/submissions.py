@@ -19,7 +19,7 @@ from sayso.runtime.people import access
 from sayso.runtime.people.identity import can_see_session
 from sayso.runtime.ports.services import Queue
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.runs import budget, chat_defaults, decisions, lifecycle, retry, sessions
+from sayso.runtime.runs import budget, chat_defaults, decisions, lifecycle, retry, sessions, titles
 from sayso.runtime.unit_of_work import UnitOfWork
 
 LATE_SECONDS = 3600  # A message that is older than this on arrival needs approval for side effects.
@@ -138,7 +138,11 @@ def admit(work: UnitOfWork, submission: Submission) -> Run:
     _check_content(work, submission)
     agent = chosen_agent(work, submission)
     session = _find_or_create_session(work, agent, submission)
-    session.title = session.title or sessions.title(work.secrets.mask(submission.content))
+    session.archived = False
+    if titles.is_wanted(session):
+        files = (str(file.get("name", "")) for file in submission.attachments)
+        text = work.secrets.mask(submission.content.strip() or next(files, ""))
+        session.title = titles.from_message(text) or session.title
     refusal = None if submission.backlog else _why_overloaded(work, session)
     run = new_run(work, session, submission)
     live = not (submission.backlog or submission.schedule_id)
@@ -221,6 +225,7 @@ def new_run(work: UnitOfWork, session: Session, submission: Submission) -> Run:
         downstream_token=token and work.config.cipher.encrypt(token),
         position=submission.position or position,
         after_event=session.last_event,
+        after_entry=session.last_entry,
         created_at=work.now,
     )
 
@@ -297,7 +302,7 @@ def _check_content(work: UnitOfWork, submission: Submission) -> None:
 
 def _conversation_key(submission: Submission, agent_id: int) -> str | None:
     if submission.conversation is not None:
-        return f"{submission.sender.id}/{agent_id}/{submission.conversation}"
+        return sessions.conversation_key(submission.sender, agent_id, submission.conversation)
     return submission.address.key if submission.address else None
 
 

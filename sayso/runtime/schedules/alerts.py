@@ -17,7 +17,7 @@ from sayso.runtime.core.states import Status
 from sayso.runtime.core.values import Address, Person, digest
 from sayso.runtime.people.memory import room
 from sayso.runtime.ports.store import Between
-from sayso.runtime.runs import budget, deliveries, sessions
+from sayso.runtime.runs import budget, deliveries, sessions, titles
 from sayso.runtime.runs.submissions import Submission, new_run
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -154,7 +154,7 @@ def _start(
     else:
         address, delivery.announcement = source.address, None if source.in_thread else "opening"
     session = _session(work, source, earlier, address)
-    session.title = session.title or sessions.title(delivery.headline or source.prompt)
+    session.title = session.title or titles.shortened(delivery.headline or source.prompt)
     submission = Submission(
         sender=source.sender,
         agent=source.agent.id,

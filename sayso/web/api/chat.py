@@ -2,26 +2,28 @@
 
 import contextlib
 from typing import Annotated, Literal
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from pydantic import BeforeValidator, Field
+from quart import g
 
-from sayso.runtime.core import views
+from sayso.runtime.core import clock, views
 from sayso.runtime.core.errors import Invalid
-from sayso.runtime.core.records import Entry, Session
-from sayso.runtime.core.values import Json, ToolCall
-from sayso.runtime.ports.store import Tx
+from sayso.runtime.core.records import Session
+from sayso.runtime.core.values import Json, digest, iso_time
 from sayso.runtime.queries import lookup, streams
 from sayso.runtime.runs.submissions import Submission
-from sayso.web import http, run_stream, schemas, uploads
+from sayso.web import http, run_stream, schemas, tickets, uploads
 from sayso.web.auth import (
     Downstream,
+    accepts_ticket,
     bearer_only,
     caller,
     downstream_token,
     read_as_caller,
+    with_ticket,
 )
 from sayso.web.http import AGENT_ID, Body, Envelope, EventStream, engine, envelope, sse_frames
-from sayso.web.pagination import Limit
 from sayso.web.router import ANY_CASE, Header, Routes
 from sayso.web.schemas import Schema
 
@@ -31,8 +33,11 @@ SESSION = f"/v1/chatbot/{AGENT_ID}/sessions/<session_id>"
 _MODES = {"true": "on", "false": "off"}
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 LastEvent = Annotated[int | None, Header("Last-Event-ID"), Field(ge=0)]
-Before = Annotated[
-    int | None, Field(ge=1, lt=2**53, description="The `seq` of the oldest message that you have.")
+Position = Annotated[
+    int | None, Field(ge=0, description="Stands in for `Last-Event-ID` if that header is absent.")
+]
+Ticket = Annotated[
+    str | None, Field(description="From `POST /api/v1/stream-tickets`, in place of the token.")
 ]
 
 
@@ -48,6 +53,9 @@ WebSearch = Annotated[Mode, BeforeValidator(_mode, json_schema_input_type=bool |
 class ChatRequest(uploads.WithFiles):
     content: str | None = None
     client_message_id: Name | None = None
+    conversation_id: Name | None = Field(
+        None, description="With the session id `new`, continues the conversation of this name."
+    )
     web_search: WebSearch | None = None
     workspace: Name | None = None
     replaces_turn_id: Name | None = None
@@ -63,15 +71,14 @@ class Instruction(uploads.WithFiles):
     content: str
 
 
-class Message(Schema):
-    role: Literal["system", "user", "assistant", "tool"]
-    content: str
-    turn_id: str
-    run_id: str
-    seq: int
-    tool: str | None = None
-    arguments: Json | None = None
-    ok: bool | None = None
+class StreamAddress(Body):
+    path: str = Field(max_length=30_000, description="The stream's path, with any query.")
+
+
+class StreamTicket(Schema):
+    url: str = Field(description="The path and query, with the ticket added.")
+    ticket: str
+    expires_at: schemas.Timestamp
 
 
 @routes.post(f"{SESSION}/chat")
@@ -90,10 +97,13 @@ async def chat(
     an event stream. With `sse=async` as well, the queued run is returned at once. To resume a
     stream, repeat the request with `Last-Event-ID`.
     """
+    if body.conversation_id and session_id != "new":
+        raise Invalid("With conversationId, use the session id `new`.", field="conversationId")
     key = None
     # A repeated `clientMessageId` already finds its run, so such a request needs no stream key.
     if stream and sse == "sync" and body.client_message_id is None:
-        key = run_stream.key(agent_id, session_id, body.content)
+        named = [body.conversation_id] if body.conversation_id else []
+        key = run_stream.key(agent_id, session_id, body.content, *named)
         if seen is not None:
             return await run_stream.resume(key, seen)
     content, attachments = await _content_and_files(body, agent_id, session_id)
@@ -101,6 +111,7 @@ async def chat(
         sender=caller(),
         agent=agent_id,
         session_id=None if session_id == "new" else session_id,
+        conversation=body.conversation_id,
         content=content,
         attachments=attachments,
         client_message_id=body.client_message_id,
@@ -140,12 +151,15 @@ async def _content_and_files(
 
 @routes.get(f"/api/v1/agents/{AGENT_ID}/chat/stream")
 @bearer_only
+@with_ticket
 async def chat_stream(
     agent_id: int,
     message: str,
     conversation_id: Name | None = None,
     downstream: Downstream = None,
     seen: LastEvent = None,
+    last_event_id: Position = None,
+    ticket: Ticket = None,
 ) -> EventStream:
     """Send a message to a named conversation, and stream the run's events.
 
@@ -153,13 +167,14 @@ async def chat_stream(
     and every event has been seen, the status is 204, which stops an `EventSource`.
     """
     key = run_stream.key(agent_id, conversation_id, message)
-    if seen is not None:
+    if (seen := last_event_id if seen is None else seen) is not None:
         return await run_stream.resume(key, seen)
     submission = Submission(
         sender=caller(),
         agent=agent_id,
         content=message,
         conversation=conversation_id,
+        client_message_id=ticket and digest(ticket),  # A ticket sends its message only once.
         stream_key=key,
         downstream_token=await downstream_token(downstream),
     )
@@ -167,8 +182,16 @@ async def chat_stream(
 
 
 @routes.get(f"{SESSION}/sse/connect")
-async def connect(agent_id: int, session_id: str, seen: LastEvent = None) -> EventStream:
+@with_ticket
+async def connect(
+    agent_id: int,
+    session_id: str,
+    seen: LastEvent = None,
+    last_event_id: Position = None,
+    ticket: Ticket = None,
+) -> EventStream:
     """Stream a session's events, from `Last-Event-ID` or else from its latest run."""
+    seen = last_event_id if seen is None else seen
     _check_seen(await _session(agent_id, session_id), seen)
     if seen is None:
         return http.stream(sse_frames(engine().streams.latest(session_id)))
@@ -176,10 +199,38 @@ async def connect(agent_id: int, session_id: str, seen: LastEvent = None) -> Eve
 
 
 @routes.get(f"{SESSION}/trace")
-async def trace(agent_id: int, session_id: str, seen: LastEvent = None) -> EventStream:
+@with_ticket
+async def trace(
+    agent_id: int,
+    session_id: str,
+    seen: LastEvent = None,
+    last_event_id: Position = None,
+    ticket: Ticket = None,
+) -> EventStream:
     """Stream a session's stored events, from `Last-Event-ID` or else from the start."""
+    seen = last_event_id if seen is None else seen
     _check_seen(await _session(agent_id, session_id), seen)
     return http.stream(sse_frames(_stored_only(engine().streams.after(session_id, seen or 0))))
+
+
+@routes.post("/api/v1/stream-tickets")
+@bearer_only
+async def create_stream_ticket(body: StreamAddress) -> Envelope[StreamTicket]:
+    """Get a URL that opens one event stream without a token, for the next minute.
+
+    The stream then stays open for as long as the caller's token is valid.
+    """
+    path, _, query = body.path.partition("?")
+    if not accepts_ticket(path := unquote(path)):
+        raise Invalid(
+            "Give the path of a stream: it ends in /sse/connect, /trace or /chat/stream.",
+            field="path",
+        )
+    ticket = tickets.Ticket(int(clock.now()) + tickets.SECONDS, g.token_hash, caller().tenant)
+    text = tickets.issue(engine().config.cipher, ticket, path, query)
+    pairs = [pair for pair in parse_qsl(query) if pair[0] != tickets.PARAMETER]
+    url = f"{quote(path)}?{urlencode([*pairs, (tickets.PARAMETER, text)])}"
+    return envelope({"url": url, "ticket": text, "expiresAt": iso_time(ticket.expires_at)})
 
 
 @routes.post(f"{SESSION}/<any(cancel, pause, resume):action>")
@@ -198,41 +249,6 @@ async def steer(agent_id: int, session_id: str, body: Instruction) -> Envelope[s
     await _session(agent_id, session_id)
     files = await uploads.store(body.attachments or (), caller())
     return envelope(views.run(await engine().steer(session_id, caller(), body.content, files)))
-
-
-@routes.get(f"{SESSION}/messages")
-async def messages(
-    agent_id: int, session_id: str, before: Before = None, limit: Limit = lookup.MAX_LISTED
-) -> Envelope[list[Message]]:
-    """Read the latest messages of the current branch, oldest first."""
-    session = await _session(agent_id, session_id)
-    entries = await engine().read(lambda tx: _read_page(tx, session, before, limit))
-    calls = {call.id: call for entry in entries for call in entry.message.calls}
-    return envelope([_message(entry, calls) for entry in _visible_entries(entries)[-limit:]])
-
-
-def _read_page(tx: Tx, session: Session, before: int | None, limit: int) -> list[Entry]:
-    """Read enough entries to fill a page, and to include the call of each tool result on it."""
-    entries: list[Entry] = []
-    while older := lookup.history(tx, session, before=before, limit=limit):
-        entries, before = older + entries, older[0].seq
-        if any(entry.message.role != "tool" for entry in _visible_entries(entries)[:-limit]):
-            break
-    return entries
-
-
-def _visible_entries(entries: list[Entry]) -> list[Entry]:
-    return [e for e in entries if e.kind in ("message", "note") and e.message.content]
-
-
-def _message(entry: Entry, calls: dict[str, ToolCall]) -> Json:
-    message = entry.message
-    role = "system" if entry.kind == "note" else message.role
-    view: Json = {"role": role, "content": message.content, "turnId": entry.turn_id}
-    view |= {"runId": entry.run_id, "seq": entry.seq}
-    if call := calls.get(message.call_id or ""):
-        view |= {"tool": call.tool, "arguments": call.arguments, "ok": message.ok}
-    return view
 
 
 async def _session(agent_id: int, session_id: str) -> Session:

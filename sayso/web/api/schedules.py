@@ -15,7 +15,7 @@ from sayso.runtime.core.records import Schedule, Session
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import FIRST_AGENT, Json, Person, iso_time
 from sayso.runtime.queries import listings, lookup, occurrences
-from sayso.runtime.runs import sessions
+from sayso.runtime.runs import sessions, titles
 from sayso.runtime.schedules import editing, operations, timing, webhooks, weekly
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.auth import public, read_as_caller, write_as_caller
@@ -272,7 +272,7 @@ def _session_for(work: UnitOfWork, by: Person, body: NewSchedule) -> Session:
         return session
     agent = sessions.agent(work, by, body.agent_id or FIRST_AGENT)
     session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
-    session.title = sessions.title(work.secrets.mask(body.prompt))
+    session.title = titles.from_message(work.secrets.mask(body.prompt))
     return session
 
 

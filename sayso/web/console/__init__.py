@@ -4,7 +4,26 @@ A page is a function in this package and a template in `templates/console/`. `st
 submits its forms, and `static/live.js` refreshes the elements that are marked `data-live`.
 """
 
-from sayso.web.console import activity, agents, resources, schedules, settings, team, usage
+from sayso.web.console import (
+    activity,
+    agents,
+    conversations,
+    resources,
+    schedules,
+    settings,
+    team,
+    usage,
+)
 from sayso.web.console.pages import routes
 
-__all__ = ["activity", "agents", "resources", "routes", "schedules", "settings", "team", "usage"]
+__all__ = [
+    "activity",
+    "agents",
+    "conversations",
+    "resources",
+    "routes",
+    "schedules",
+    "settings",
+    "team",
+    "usage",
+]

@@ -1,15 +1,13 @@
-"""Console pages for approvals, conversations, search and runs."""
+"""Console pages for approvals and runs."""
 
 from functools import partial
-from typing import Annotated
 
 import orjson
-from pydantic import Field
 
 from sayso.runtime.approvals import voters
 from sayso.runtime.approvals.edit_fields import hint_for
 from sayso.runtime.core import clock
-from sayso.runtime.core.records import Decision, Run
+from sayso.runtime.core.records import Decision
 from sayso.runtime.core.states import ENDED, Status
 from sayso.runtime.core.values import Json
 from sayso.runtime.execution import call_edits, request_log
@@ -23,7 +21,6 @@ from sayso.web.console.pages import FETCH_LIMIT, Rows, page, rows
 from sayso.web.http import engine
 from sayso.web.page import timeline
 
-SearchText = Annotated[str, Field(max_length=500)]
 MAX_PENDING, MAX_DECIDED = 20, 15
 MAX_SHOWN = 2**20  # The number of characters shown of each field of a model request.
 
@@ -56,29 +53,6 @@ async def edit_call(approval_id: str) -> Json:
     # Loading a page is no attempt at a vote, so a refusal here is not audited.
     request = await engine().write(partial(call_edits.load, decision_id=approval_id, by=caller()))
     return {"decision": request.decision, "fields": request.fields, "hint_for": hint_for}
-
-
-@page("/conversations")
-async def conversations(cursor: Annotated[float, Field(allow_inf_nan=False)] | None = None) -> Json:
-    viewer = caller()
-
-    def read(tx: Tx) -> Json:
-        found = listings.sessions(tx, viewer, cursor, FETCH_LIMIT)
-        names = listings.agent_names(tx, viewer, found)
-        return {"sessions": rows(found, lambda session: session.active_at), "agents": names}
-
-    return await engine().read(read)
-
-
-@page("/search")
-async def search(q: SearchText = "", cursor: str = "") -> Json:
-    viewer, words = caller(), q.strip()
-
-    def read(tx: Tx) -> list[Run]:
-        return listings.search_runs(tx, viewer, words, cursor, FETCH_LIMIT)
-
-    found = await engine().store.read(read, in_thread=True) if words else []
-    return {"runs": rows(found, lambda run: run.id), "words": words, "excerpt": _excerpt}
 
 
 @page("/runs")
@@ -129,12 +103,3 @@ async def model_request(run_id: str, seq: int) -> Json:
         for name, value in orjson.loads(body).items()
     }
     return {"run": run, "exact": exact, "size": len(body), "fields": fields, "most": MAX_SHOWN}
-
-
-def _excerpt(text: str, words: str) -> tuple[str, str, str]:
-    """Return the text before the first match, the match itself, and the text after it."""
-    if (start := text.lower().find(words.lower())) < 0:
-        return text[:160], "", ""
-    end = start + len(words)
-    lead = f"…{text[start - 60 : start]}" if start > 60 else text[:start]
-    return lead, text[start:end], text[end : end + 120]

@@ -12,12 +12,13 @@ import orjson
 
 from sayso.runtime.admin import tokens
 from sayso.runtime.core import i18n
-from sayso.runtime.core.records import Run
+from sayso.runtime.core.records import Run, Session
 from sayso.runtime.core.states import ACTIVE, ENDED
 from sayso.runtime.core.values import Json, Person
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import approvals, lookup, turns
+from sayso.runtime.queries import approvals, listings, turns
+from sayso.runtime.runs import titles
 from sayso.web.page import render
 
 FRAME_SECONDS = 0.08  # The minimum time between updates.
@@ -27,16 +28,24 @@ BUSY_POLL_SECONDS = 0.3
 POLL_SECONDS = 2
 # A script cannot see keep-alive comments, so it needs empty updates to detect a dead connection.
 HEARTBEAT_SECONDS = 10
+LISTED, MAX_LISTED = 50, 500  # The conversations in the sidebar: at first, and after Show more.
 
 Drafts = dict[str, tuple[str, str]]  # The answer and the thinking streamed so far, by run id.
 
 
 class Feed:
     def __init__(
-        self, engine: Engine, viewer: Person, session_id: str, fork: Run | None, language: str
+        self,
+        engine: Engine,
+        viewer: Person,
+        session_id: str,
+        fork: Run | None,
+        language: str,
+        listed: int,
     ) -> None:
         """`session_id` is empty in a new chat. With `fork`, show the branch that it replaced."""
-        self._fork, self._language = fork, language
+        self._fork, self._language, self._listed = fork, language, listed
+        self._sessions: list[Session] | None = None  # The sidebar's, as the browser has them.
         self._engine, self._viewer, self._session_id = engine, viewer, session_id
         self._activity: turns.Activity | None = None
         self._turns: dict[str, render.RenderedTurn] = {}
@@ -54,6 +63,8 @@ class Feed:
                 mailbox.changed.clear()
                 began = time.monotonic()
                 update = await self._conversation_update()
+                if self._session_id and self._activity and self._activity.session is None:
+                    return  # The session has been deleted.
                 if "order" in update or began - last_poll >= POLL_SECONDS:
                     if cookie and not await self._signed_in(cookie):
                         return
@@ -102,9 +113,12 @@ class Feed:
         for run_id in self._turns.keys() - runs.keys():
             del self._turns[run_id], self._sent[run_id]
         stale = [run for run in runs.values() if run.id in followed or run.id not in self._turns]
-        return {"order": [run.id for run in page], "more": more}, turns.load(
-            tx, stale, self._viewer
-        )
+        update: Json = {"order": [run.id for run in page], "more": more}
+        if session:
+            is_wanted = not session.named and titles.is_rough(session.title, page)
+            about = {"title": session.title, "archived": session.archived, "wantsTitle": is_wanted}
+            update["session"] = about
+        return update, turns.load(tx, stale, self._viewer)
 
     def _render_turns(self, stale: list[turns.StoredTurn], drafts: Drafts) -> list[Json]:
         with i18n.use_language(self._language):
@@ -119,9 +133,12 @@ class Feed:
 
     async def _sidebar_update(self) -> Json:
         """Return any changes to the viewer's conversations and to the count of pending requests."""
-        viewer = self._viewer
+        viewer, limit = self._viewer, self._listed
         sessions, waiting = await self._engine.read(
-            lambda tx: (lookup.own_sessions(tx, viewer), approvals.count_awaiting(tx, viewer))
+            lambda tx: (
+                listings.sessions(tx, viewer, "", limit + 1, mine=True),
+                approvals.count_awaiting(tx, viewer),
+            )
         )
 
         def render_links() -> render.Fragments:
@@ -130,14 +147,17 @@ class Feed:
                     s.id: render.fragment(
                         "link", viewer, session=s, current=s.id == self._session_id
                     )
-                    for s in sessions
+                    for s in sessions[:limit]
                 }
 
         update: Json = {} if waiting == self._waiting else {"waiting": waiting}
-        before, self._waiting = self._sent.get("conversations"), waiting
-        changed = self._changed_fragments("conversations", await asyncio.to_thread(render_links))
-        if before is None or any(changed.values()) or list(changed) != list(before):
-            update["conversations"] = list(changed.items())
+        self._waiting = waiting
+        if sessions != self._sessions:
+            self._sessions = sessions
+            changed = self._changed_fragments(
+                "conversations", await asyncio.to_thread(render_links)
+            )
+            update |= {"conversations": list(changed.items()), "moreListed": len(sessions) > limit}
         return update
 
     def _changed_fragments(self, region: str, fragments: render.Fragments) -> Json:

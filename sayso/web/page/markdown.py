@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.renderer import RendererHTML
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
@@ -20,6 +21,9 @@ MAX_DEPTH = 18  # Below markdown-it's own limit of 20, at which it discards the 
 
 _BARE_URL = re.compile(r"""(https?://[^\s<>"()，。；：！？、（）“”]*[\w/=])""")
 _LINK = Markup('<a href="{}" target="_blank" rel="noopener noreferrer">')
+_COPY = Markup(
+    '<button class="quiet" data-action="copyCode" aria-label="{label}" title="{label}"></button>'
+)
 
 
 class _TooCostly(Exception):
@@ -87,6 +91,12 @@ def _cell(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -
     return f'<{token.tag} class="align-{side}">'
 
 
+def _code(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    """Render a code block with a copy button, which has no text that a selection would get."""
+    block = getattr(RendererHTML, tokens[index].type)(renderer, tokens, index, options, env)
+    return f'<div class="code">{_COPY.format(label=tr("Copy the code"))}{block}</div>'
+
+
 class _Markdown(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return url.lower().startswith(("http://", "https://", "mailto:"))
@@ -103,3 +113,5 @@ _MARKDOWN.add_render_rule("text", _text)
 _MARKDOWN.add_render_rule("image", _image)
 _MARKDOWN.add_render_rule("th_open", _cell)
 _MARKDOWN.add_render_rule("td_open", _cell)
+_MARKDOWN.add_render_rule("fence", _code)
+_MARKDOWN.add_render_rule("code_block", _code)

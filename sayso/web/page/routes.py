@@ -12,9 +12,9 @@ from sayso.runtime.people import access
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import lookup, turns
 from sayso.web import auth, uploads
-from sayso.web.http import engine, envelope, stream
+from sayso.web.http import engine, envelope, server_settings, stream
 from sayso.web.page import frame, render
-from sayso.web.page.feed import Feed
+from sayso.web.page.feed import LISTED, MAX_LISTED, Feed
 
 routes = Blueprint("page", __name__)
 # Make browsers revalidate static files, so that they never use an old script after an upgrade.
@@ -47,7 +47,7 @@ async def sign_out() -> Response:
 @routes.get("/")
 @auth.page
 async def chat() -> Response:
-    """Show a `session`, perhaps as it was `before` a retry or edit, or a new chat with `agent`."""
+    """Show a new chat with `agent`, or a `session`: perhaps `at` a run, or `before` an edit."""
     viewer, query = auth.caller(), request.args
 
     def read(tx: Tx) -> Json:
@@ -58,7 +58,9 @@ async def chat() -> Response:
         else:
             requested = [agent for agent in agents if str(agent.id) == query.get("agent")]
             agent = next(iter(requested or agents), None)
-        return {"session": session, "agents": agents, "agent": agent}
+        sought = turns.runs_by_id(tx, session, (query.get("at", ""),)) if session else []
+        fork = turns.fork_to_show(tx, session, sought[0]) if session and sought else None
+        return {"session": session, "agents": agents, "agent": agent, "fork": fork}
 
     found, models = await engine().read(read), engine().config.models
     chosen = next(
@@ -69,6 +71,8 @@ async def chat() -> Response:
     return await frame.show(
         "chat.html",
         model=model.name if model else "",
+        model_titles=server_settings().model_titles,
+        max_listed=MAX_LISTED,
         max_files=uploads.MAX_FILES,
         max_file_bytes=engine().config.limits.max_file_bytes,
         max_total_bytes=uploads.max_total_bytes(),
@@ -87,7 +91,8 @@ async def feed() -> Response:
 
     fork = await engine().read(read) if session_id else None
     cookie = request.cookies.get(auth.cookie_name())
-    return stream(Feed(engine(), viewer, session_id, fork, frame.language()).frames(cookie))
+    listed = min(max(request.args.get("listed", LISTED, int), LISTED), MAX_LISTED)
+    return stream(Feed(engine(), viewer, session_id, fork, frame.language(), listed).frames(cookie))
 
 
 @routes.get("/page/turns-before/<run_id>")

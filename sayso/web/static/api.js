@@ -26,8 +26,12 @@ export async function call(method, path, body, headers = {}) {
   return envelope.data;
 }
 
+export function sessionPath() {
+  return `/v1/chatbot/${page.agent}/sessions/${page.session || "new"}`;
+}
+
 export function inSession(verb, body) {
-  return call("POST", `/v1/chatbot/${page.agent}/sessions/${page.session || "new"}/${verb}`, body);
+  return call("POST", `${sessionPath()}/${verb}`, body);
 }
 
 /** Return a random id. `randomUUID` is not available on a page that is served over plain HTTP. */

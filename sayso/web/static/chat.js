@@ -3,8 +3,8 @@
 import * as actions from "./actions.js";
 import * as composer from "./composer.js";
 import { listen } from "./connection.js";
-import { byId, patch } from "./dom.js";
 import { showWaiting, wire } from "./frame.js";
+import * as sidebar from "./sidebar.js";
 import * as transcript from "./transcript.js";
 
 wire(actions);
@@ -12,12 +12,5 @@ listen((update) => {
   if ("waiting" in update) showWaiting(update.waiting);
   transcript.show(update);
   if ("busy" in update) composer.setBusy(update.busy);
-  if (update.conversations) showConversations(update.conversations);
+  sidebar.show(update);
 });
-
-function showConversations(parts) {
-  patch(byId("conversations"), parts);
-  const current = byId("conversations").querySelector("[aria-current=page]");
-  if (current) byId("title").textContent = current.textContent;
-  document.title = `${byId("title").textContent} · Sayso`;
-}

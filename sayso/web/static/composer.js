@@ -1,7 +1,8 @@
 // The message box. A draft is kept, even across a reload, until the gateway has stored the message.
 
-import { call, inSession, newId } from "./api.js";
+import { inSession, newId } from "./api.js";
 import * as attachments from "./attachments.js";
+import * as commands from "./commands.js";
 import { connect } from "./connection.js";
 import { byId, keepFocus, tr } from "./dom.js";
 import { goToEnd } from "./transcript.js";
@@ -31,52 +32,54 @@ box.addEventListener("keydown", (event) => {
 });
 
 export async function send() {
-  const files = attachments.chosen();
-  if (!draft.text.trim() && !files.length && !draft.replaces) return;
-  const connections = draft.text.trim().match(/^\/connections(?:\s+([^]*))?$/);
-  if (connections) return showConnections(connections[1]);
-  await handOver(async ({ text, id, replaces }) => {
-    await submit(text, id, replaces, files);
-    attachments.remove(files);
+  if (!draft.text.trim() && !attachments.chosen().length && !draft.replaces) return;
+  commands.dismissReply();
+  const command = commands.parse(draft.text);
+  const url = await handOver(({ text, id: clientMessageId, replaces: replacesTurnId }) => {
+    const ways = {
+      send: (content, command) => withFiles((files) => submit({ content, command, clientMessageId, replacesTurnId }, files)),
+      retry: (turn) => submit({ clientMessageId, replacesTurnId: turn }),
+      steer: instruct,
+    };
+    return command ? command(ways) : ways.send(commands.unescaped(text));
   });
-}
-
-/** Handle `/connections`, whose answer is a page, so that it stays out of the conversation. */
-async function showConnections(words) {
-  const [, service] = words?.match(/^end\s+([\w-]+)$/) ?? [];
-  if (words && !service) throw new Error(tr("Use /connections or /connections end NAME."));
-  await handOver(() => service && call("DELETE", `/api/v1/connections/${service}`));
-  location.assign("/console/account");
+  if (url) location.assign(url);
 }
 
 export function steer() {
-  const files = attachments.chosen();
-  if (!draft.text.trim() && !files.length) throw new Error(tr("Write the instruction first, then press Steer."));
-  return handOver(async ({ text: content }) => {
-    await inSession("steer", files.length ? attachments.form({ content }, files) : { content });
-    attachments.remove(files);
+  // A command is never an instruction, whichever button sends it.
+  return commands.parse(draft.text) ? send() : handOver(({ text }) => instruct(commands.unescaped(text)));
+}
+
+function instruct(content) {
+  return withFiles((files) => {
+    if (!content.trim() && !files.length) throw new Error(tr("Write the instruction first, then press Steer."));
+    return inSession("steer", files.length ? attachments.form({ content }, files) : { content });
   });
 }
 
-export async function submit(content, clientMessageId, replacesTurnId, files = []) {
-  const [, command, rest] = content.trim().match(/^\/(plan|compact|diff|undo|apply)(?:\s+([^]*))?$/) ?? [];
-  if (command === "plan" && !rest) throw new Error(tr("Say what to plan: /plan GOAL."));
-  if (command === "plan" || command === "compact") content = rest ?? "Summarise our conversation.";
-  const body = { content, command, clientMessageId, replacesTurnId };
-  if (replacesTurnId) body.keepAttachments = true;
+async function withFiles(deliver) {
+  const files = attachments.chosen();
+  await deliver(files);
+  attachments.remove(files);
+}
+
+/** Send a body to the chat route. A retry leaves out `content`, which the gateway has. */
+export async function submit(body, files = []) {
+  if (body.replacesTurnId) body.keepAttachments = true;
   const run = await inSession("chat?stream=true&sse=async", files.length ? attachments.form(body, files) : body);
   goToEnd();
   if (!page.session || page.before) {
     sessionStorage.removeItem(storageKey());
     Object.assign(page, { session: run.sessionId, before: "" });
-    byId("changes").hidden = false;
+    byId("changes").hidden = byId("manage").hidden = false;
     history.replaceState(null, "", `/?session=${run.sessionId}`);
     connect();
   }
 }
 
 export function edit(text, replaces) {
-  setDraft({ text, replaces, aside: draft.aside ?? draft.text });
+  setDraft({ text: commands.escaped(text), replaces, aside: draft.aside ?? draft.text });
   box.focus();
 }
 
@@ -92,14 +95,16 @@ export function setBusy(busy) {
 async function handOver(deliver) {
   if (sending) return;
   const sent = draft;
+  let result;
   sending = true;
   try {
-    await deliver(sent);
+    result = await deliver(sent);
   } finally {
     sending = false;
   }
   const typedSince = draft.text.startsWith(sent.text) ? draft.text.slice(sent.text.length) : draft.text;
   setDraft({ text: typedSince || (sent.aside ?? "") });
+  return result;
 }
 
 function setDraft(values) {

@@ -17,8 +17,8 @@ export function listen(onUpdate) {
 export function connect() {
   close();
   timer = setTimeout(lost, SILENCE_MS);
-  const { session, before } = document.body.dataset;
-  source = new EventSource(`/page/feed?${new URLSearchParams({ session, before })}`);
+  const { session, before, listed = "" } = document.body.dataset;
+  source = new EventSource(`/page/feed?${new URLSearchParams({ session, before, listed })}`);
   source.onerror = lost;
   source.onmessage = ({ data }) => {
     clearTimeout(timer);
@@ -28,7 +28,7 @@ export function connect() {
   };
 }
 
-function close() {
+export function close() {
   clearTimeout(timer);
   source?.close();
 }

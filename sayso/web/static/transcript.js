@@ -9,6 +9,7 @@ const earlier = byId("earlier");
 let loaded = false;
 let following = true; // Whether the view is scrolled to the end, and so should stay there.
 let lastTop = 0;
+let sought = document.body.dataset.at; // The turn that a search hit leads to.
 
 scroller.addEventListener("scroll", () => {
   const { scrollTop, scrollHeight, clientHeight } = scroller;
@@ -23,6 +24,7 @@ export function show({ order, more, turns = [] }) {
   if (order) keepFocus(scroller, () => setLatest(order, more));
   for (const turn of turns) fill(turn, loaded);
   if (order || turns.length) follow();
+  if (sought && byId(sought)) showHit(byId(sought));
   loaded = true;
 }
 
@@ -40,6 +42,30 @@ export async function loadEarlier() {
   for (const turn of turns) fill(turn, false);
   keepFocus(scroller, () => (earlier.hidden = !more));
   scroller.scrollTop += first.getBoundingClientRect().top - top;
+}
+
+/** Scroll to a turn, and mark the words that the URL's fragment names. */
+function showHit(turn) {
+  sought = following = false;
+  turn.classList.add("sought");
+  const hit = new URLSearchParams(location.hash.slice(1));
+  const words = hit.get("mark")?.match(/\S+/g) ?? [];
+  const parts = { user: ".bubble", assistant: ".prose, .plan" }[hit.get("role")] ?? ".question, .verdict";
+  const ranges = [];
+  const texts = document.createTreeWalker(turn, NodeFilter.SHOW_TEXT);
+  for (let text; (text = texts.nextNode()); ) {
+    if (!text.parentElement.closest(parts)) continue;
+    for (const word of words) {
+      const start = text.data.indexOf(word);
+      if (start < 0) continue;
+      ranges.push(new Range());
+      ranges.at(-1).setStart(text, start);
+      ranges.at(-1).setEnd(text, start + word.length);
+    }
+  }
+  CSS.highlights?.set("found", new Highlight(...ranges));
+  const top = (ranges[0] ?? turn).getBoundingClientRect().top - scroller.getBoundingClientRect().top;
+  scroller.scrollTop += top - scroller.clientHeight / 3;
 }
 
 function follow() {

@@ -11,6 +11,7 @@ def upgrade() -> None:
     _settled_requests()
     _single_sign_on()
     _members()
+    _conversations()
 
 
 def _settled_requests() -> None:
@@ -40,3 +41,20 @@ def _members() -> None:
     for name in ("appointed", "erased"):
         flag = sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
         op.add_column("members", flag)
+
+
+def _conversations() -> None:
+    for name in ("named", "archived"):
+        flag = sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        op.add_column("sessions", flag)
+    for start in (("tenant",), ("tenant", "owner")):
+        prefix = f"ix_sessions_{'_'.join(start)}"
+        op.drop_index(f"{prefix}_active_at", "sessions")
+        columns = [*start, "archived", "active_at"]
+        op.create_index(f"{prefix}_archived_active_at", "sessions", columns)
+    integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+    op.add_column("runs", sa.Column("after_entry", integer, nullable=False, server_default="0"))
+    op.add_column("runs", sa.Column("plan_id", sa.Text))
+    # A stored plan begins with `{"id":"` and 32 digits. Parsing it would fail on a damaged row.
+    op.execute('UPDATE runs SET plan_id = substr("plan", 8, 32) WHERE "plan" IS NOT NULL')
+    op.execute("CREATE INDEX ix_runs_plan_id ON runs (plan_id) WHERE plan_id IS NOT NULL")
