@@ -24,6 +24,7 @@ from sayso.wiring.configuration import configuration
 from sayso.wiring.guard import agent_references, guard
 from sayso.wiring.http_needs import why_http_is_needed
 from sayso.wiring.live import LiveSettings
+from sayso.wiring.stored_entries import combined
 from sayso.wiring.tools import toolbox
 
 log = logging.getLogger(__name__)
@@ -68,8 +69,13 @@ async def running(
         secrets.add(admin_token := datadir.admin_token(settings))
         port = stack.enter_context(_reserve_port(settings, guest.http))
         has_http = guest.http and not port.problem
+        file, stored = settings, backend.stored
+        settings = combined(file, stored.entries, datadir.cipher(file), has_http=has_http)
+        for secret in settings.secrets:
+            secrets.add(secret)
         engine, loaded_models = await _build_engine(settings, secrets, say, backend, guest.tools)
-        live = LiveSettings(engine, settings, loaded_models, port.number if has_http else None, say)
+        http_port = port.number if has_http else None
+        live = LiveSettings(engine, file, stored, loaded_models, http_port, say)
         stack.push_async_callback(live.close)
         await live.open()
         metrics = await stack.enter_async_context(services.open_telemetry(settings, engine))
@@ -161,6 +167,7 @@ def _create_web_server(
     admin_token: str,
 ) -> HttpServer:
     from sayso.web import app, server
+    from sayso.wiring.managed_settings import ConsoleSettings
 
     quart_app = app.create_app(engine, admin_token)
     quart_app.config.update(
@@ -168,6 +175,7 @@ def _create_web_server(
     )
     quart_app.extensions.update(metrics=metrics.render, redis=backend.redis, reloader=live)
     quart_app.extensions.update(server_settings=lambda: live.current.server)
+    quart_app.extensions.update(managed_settings=ConsoleSettings(live, engine))
     return server.UvicornServer(quart_app)
 
 

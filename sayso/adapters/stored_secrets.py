@@ -72,6 +72,14 @@ def unreadable(tx: Tx, cipher: Cipher, *, drop: bool = False) -> list[str]:
                 tx.personal_secrets.delete(
                     tenant=row.tenant, person_id=row.person_id, key=row.key, value=row.value
                 )
+    for entry in tx.stored_settings.find(order="position"):
+        if not all(map(cipher.can_decrypt, entry.secrets.values())):
+            lines.append(
+                f"The {' and '.join(entry.secrets)} of {entry.kind}.{entry.name}. The operator "
+                "enters that again in the console."
+            )
+            if drop:
+                tx.stored_settings.update({"kind": entry.kind, "name": entry.name}, secrets={})
     if drop:
         for message in tx.outbox.find(slot=_SECRET_SLOTS):
             if not cipher.can_decrypt(message.text):

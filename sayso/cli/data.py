@@ -10,9 +10,11 @@ from sayso import datadir
 from sayso.adapters.store import database
 from sayso.cli.output import say
 from sayso.config import Settings
+from sayso.runtime.admin import stored_settings
 from sayso.runtime.core.errors import Conflict, Invalid, NotFound
 from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
+from sayso.wiring.stored_entries import combined
 
 
 def check_outside_workspaces(settings: Settings, target: Path) -> None:
@@ -77,6 +79,15 @@ def shared_transaction(settings: Settings, *, write: bool) -> AbstractContextMan
     from sayso.adapters.store.postgres import database as postgres
 
     return postgres.transaction(settings.postgres, write=write)
+
+
+def with_stored_entries(file: Settings) -> Settings:
+    """Add the entries that were set in the console, as a gateway would."""
+    if revision(file) != database.REVISIONS[-1]:
+        return file
+    with shared_transaction(file, write=False) as tx:
+        entries = stored_settings.read(tx).entries
+    return combined(file, entries, datadir.cipher(file)) if entries else file
 
 
 @contextlib.contextmanager

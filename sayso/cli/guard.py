@@ -1,12 +1,16 @@
 """The options of `sayso guard`. The modules that do the work are imported on use."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sayso.cli.command import Config, loaded_settings
 from sayso.cli.output import say
+
+if TYPE_CHECKING:
+    from sayso.config import Settings
+    from sayso.wiring.guard_trial import Trial
 
 app = typer.Typer(help="Try the guard's rules.", no_args_is_help=True)
 
@@ -24,9 +28,8 @@ def explain(
     config: Config = None,
 ) -> None:
     """Show which rule decides a call, and why. Nothing is run."""
-    from sayso.cli import guard_report
-    from sayso.cli.guard_trial import Trial
     from sayso.cli.running_gateway import warn_of_other_settings
+    from sayso.wiring import guard_report
 
     given: dict[str, str] = {}
     for argument in arguments or ():
@@ -35,9 +38,9 @@ def explain(
             raise typer.BadParameter(f"{argument!r} should be NAME=VALUE.")
         given[name] = value
     with loaded_settings(config) as settings:
-        trial = Trial(settings)
+        trial = _trial(settings)
         call = trial.typed_call(tool, dict(given), person, agent, tenant, chat)
-        for line in guard_report.explain(settings, trial.rules, call):
+        for line in guard_report.explain(trial.settings, trial.rules, call):
             say(line)
         warn_of_other_settings(settings)
 
@@ -49,11 +52,10 @@ def check_cases(
 ) -> None:
     """Check calls against the verdicts that a file expects. Exits with 1 on a mismatch."""
     from sayso.cli import guard_cases
-    from sayso.cli.guard_trial import Trial
 
     with loaded_settings(config) as settings:
         cases = guard_cases.read(file)
-        mismatches = list(guard_cases.mismatches(Trial(settings), cases))
+        mismatches = list(guard_cases.mismatches(_trial(settings), cases))
     for line in mismatches:
         say(line)
     say(f"{len(cases) - len(mismatches)} of {len(cases)} calls are judged as expected.")
@@ -68,7 +70,6 @@ def replay(
     """Show the past calls that the settings file would now judge differently."""
     from sayso.cli import guard_replay
     from sayso.cli.data import shared_transaction
-    from sayso.cli.guard_trial import Trial
     from sayso.config.fields import duration
     from sayso.runtime.core import clock
 
@@ -77,8 +78,20 @@ def replay(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--since") from None
     with loaded_settings(config) as settings:
-        trial = Trial(settings)
+        trial = _trial(settings)
         with shared_transaction(settings, write=False) as tx:
             result = guard_replay.replay(tx, trial, start)
     for line in result.lines():
         say(line)
+
+
+def _trial(file: "Settings") -> "Trial":
+    """Prepare to judge calls by the file's rules and by those that were set in the console."""
+    from sayso.cli import data
+    from sayso.wiring.guard_trial import Trial
+
+    agents = []
+    if data.revision(file):
+        with data.shared_transaction(file, write=False) as tx:
+            agents = tx.agents.find(order="id")
+    return Trial(data.with_stored_entries(file), agents)

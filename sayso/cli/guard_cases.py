@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import Field
 
-from sayso.cli.guard_trial import Trial
 from sayso.config import loader
 from sayso.config.fields import AnyCase, Count, Table, Text
 from sayso.runtime.core.errors import Refused
 from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, OPERATOR, as_written
+from sayso.wiring.guard_trial import Trial
 
 
 class Case(Table):

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
-from sayso.cli.guard_trial import Trial, TrialCall
 from sayso.config.schema import GuardRule
 from sayso.runtime.approvals.guard import Asker, Guard, Verdict
 from sayso.runtime.audit import chain, reports
@@ -22,6 +21,7 @@ from sayso.runtime.core.values import Json, as_written, iso_time
 from sayso.runtime.ports.snapshots import APPLY_TOOL, UNDO_TOOL
 from sayso.runtime.ports.store import Above, Below, Tx
 from sayso.wiring.guard import rule_from
+from sayso.wiring.guard_trial import Trial, TrialCall
 
 SHOWN_CHARACTERS = 200
 _CALL_KINDS = ("request", "execution", "refusal")
@@ -81,9 +81,14 @@ def _first_entry(tx: Tx, since: float) -> int:
 
 
 def _rules_in(entry: AuditEntry, trial: Trial) -> Guard:
-    stored = orjson.loads(entry.facts)["settings"].get("guard", [])
-    rules = (GuardRule.model_construct(**_without_timing(rule)) for rule in stored)
-    return Guard([rule_from(trial.settings, rule) for rule in rules], trial.tools)
+    policy = orjson.loads(entry.facts)["settings"]
+    stored = [GuardRule.model_construct(**_without_timing(r)) for r in policy.get("guard", [])]
+    in_file = len(stored) - len(policy.get("console_rules", ()))
+    rules = [
+        rule_from(trial.settings, rule, "file" if index < in_file else "console")
+        for index, rule in enumerate(stored)
+    ]
+    return Guard(rules, trial.tools)
 
 
 def _without_timing(rule: Json) -> Json:

@@ -18,10 +18,10 @@ def list_(
     config: Config = None,
 ) -> None:
     """Connect to each server once, and show its tools or its error."""
-    from sayso.cli import mcp_servers
+    from sayso.cli import data, mcp_servers
 
     with loaded_settings(config) as settings:
-        if not mcp_servers.show(settings, name, as_json=as_json):
+        if not mcp_servers.show(data.with_stored_entries(settings), name, as_json=as_json):
             raise typer.Exit(1)
 
 
@@ -34,16 +34,16 @@ def login(
     config: Config = None,
 ) -> None:
     """Sign in to a server by OAuth. A running gateway notices within a minute."""
-    from sayso.cli import mcp_servers
+    from sayso.cli import data, mcp_servers
 
     with loaded_settings(config) as settings:
-        mcp_servers.login(settings, name, paste=paste)
+        mcp_servers.login(data.with_stored_entries(settings), name, paste=paste)
 
 
 @app.command()
 def logout(name: Name, config: Config = None) -> None:
     """Delete a server's tokens, and ask it to revoke them."""
-    from sayso.cli import mcp_servers
+    from sayso.cli import data, mcp_servers
 
     with loaded_settings(config) as settings:
-        mcp_servers.logout(settings, name)
+        mcp_servers.logout(data.with_stored_entries(settings), name)

@@ -20,6 +20,10 @@ def check_groups(groups: Groups, channels: Channels) -> None:
             if member.startswith(GROUP):
                 raise ValueError(f"groups.{name}: list the members of {member} in its place")
             check_approver(f"groups.{name}", member, groups, channels)
+    check_channels_groups(groups, channels)
+
+
+def check_channels_groups(groups: Groups, channels: Channels) -> None:
     for name, channel in channels.items():
         for key, listed in (("admins", channel.admins), ("allow", channel.allow)):
             for group in (entry for entry in listed if entry.startswith(GROUP)):

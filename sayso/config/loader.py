@@ -95,8 +95,10 @@ def parse(
 def _validate(
     table: dict[str, Any], variables: Environment, folder: Path, channels: ChannelClasses
 ) -> schema.Settings:
-    _apply_variables(variables, table)
     sources = Sources(env_files=[file.absolute() for file in _env_files(folder)])
+    named = _get(table, "models") or _enabled_providers(variables) or variables.get("SAYSO_MODEL")
+    sources.has_model = bool(named)
+    _apply_variables(variables, table)
     _add_mcp_file(variables, table, folder, sources)
     context = {"folder": folder, "channels": channels or {}, "sources": sources}
     return schema.Settings.model_validate(table, context=context)
@@ -108,7 +110,7 @@ def explain_errors(origin: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        lines = (f"{origin}: {_explain(detail)}" for detail in error.errors())
+        lines = (f"{origin}: {explain(detail)}" for detail in error.errors())
         raise SettingsError("\n".join(lines)) from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(
@@ -312,7 +314,7 @@ def _tables_with_key(key: str) -> list[str]:
     return [place for place, keys in keys_by_place.items() if key in keys]
 
 
-def _explain(detail: ErrorDetails) -> str:
+def explain(detail: ErrorDetails) -> str:
     steps = [f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in detail["loc"]]
     text = detail["msg"].removeprefix("Value error, ")
     if isinstance(unknown := detail.get("ctx", {}).get("error"), UnknownKey):

@@ -15,7 +15,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -76,6 +76,11 @@ class ChannelSpec:
     # The environment variable for each required option. `sayso init` asks for these, and setting
     # them starts a channel without any settings file.
     variables: Mapping[str, str] = field(default_factory=dict)
+    # The options that the console may set, beside `proxy`. None may name a local file or program.
+    # A secret is stored encrypted, and is discarded when an address changes.
+    console_options: Mapping[str, Literal["secret", "address", "switch"]] = field(
+        default_factory=dict
+    )
     user_id_pattern: str = "(?s).*"
     chat_id_pattern: str = r"[^#\s]\S*"  # For the id of a group chat.
     group_id_pattern: str | None = None  # For a platform that has groups of its own.
@@ -183,6 +188,11 @@ class HostedProvider(Provider):
             "timeout": model.effective_timeout,
             "vision": model.vision,
         }
+
+    def listing(self, model: "ModelSettings") -> tuple[str, dict[str, str]]:
+        """The address and the headers of the request that lists the server's models."""
+        key = {"Authorization": f"Bearer {model.key}"} if model.api_key else {}
+        return f"{model.address}/models", key | model.request_headers
 
     @abstractmethod
     def create(self, model: "ModelSettings", adaptations: "Adaptations | None") -> "Model": ...

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import platformdirs
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
@@ -42,11 +42,14 @@ from sayso.config.shell import Shell
 from sayso.config.single_sign_on import SsoSettings
 from sayso.config.triggers import TriggerSettings, check_triggers
 from sayso.config.workspaces import Workspace
+from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.limits import Limits
+from sayso.runtime.core.records import SettingKind
 from sayso.runtime.core.values import ASKER, DEFAULT_TENANT, SSO, WEB
 from sayso.runtime.core.workspaces import DEFAULT_MAX_BYTES
 
 _DEFAULTS = Limits()
+KINDS = get_args(SettingKind)
 DOTENV_DRAFT = ".env.draft"  # Holds the answers of an unfinished `sayso init`.
 COPY_SUFFIX = ".old"  # `sayso init` adds it to the name of a settings file that it replaces.
 
@@ -64,6 +67,16 @@ class Sources:
     named_paths: list[Path] = field(default_factory=list)  # Every path that a setting names.
     # Loads the settings as they are now. None when a program gave them as a dict.
     load_again: "Callable[[], Settings] | None" = field(default=None, compare=False)
+    has_model: bool = True  # False if no file and no variable names one.
+
+
+@dataclass
+class FromConsole:
+    """Which entries of the settings come from the console. `config/stored.py` adds them."""
+
+    # The entries in force, by table. The console's guard rules are the last ones, in this order.
+    names: dict[str, list[str]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    problems: dict[tuple[str, str], Invalid] = field(default_factory=dict)  # By table and name.
 
 
 class Server(Table):
@@ -204,6 +217,7 @@ class Settings(Table):
     telemetry: Telemetry = Telemetry()
     cluster: Cluster = Cluster()
     _sources: Sources = PrivateAttr(default_factory=Sources)
+    _from_console: FromConsole = PrivateAttr(default_factory=FromConsole)
 
     @model_validator(mode="after")
     def _keep_sources(self, info: ValidationInfo) -> Self:
@@ -220,15 +234,18 @@ class Settings(Table):
         self._check_models()
         check_names(self.mcp)
         check_credential_names(self.credentials)
-        self._check_channels()
+        self.check_channels()
         check_triggers(self.triggers, self.channels)
         check_groups(self.groups, self.channels)
-        self._check_single_sign_on()
+        self.check_single_sign_on()
         if len(marked := [name for name, each in self.workspaces.items() if each.first_agent]) > 1:
             raise ValueError(f"workspaces: only one of {', '.join(marked)} can have first_agent")
         for number, rule in enumerate(self.guard, 1):
-            self._check_rule(number, rule)
-            self._check_approvers(f"guard[{number}]", rule)
+            self.check_rule(number, rule)
+
+    def check_rule(self, number: int, rule: GuardRule) -> None:
+        self._check_rule(number, rule)
+        self._check_approvers(f"guard[{number}]", rule)
 
     def _check_models(self) -> None:
         if "default" not in self.models:
@@ -238,7 +255,7 @@ class Settings(Table):
                 others = ", ".join(other for other in self.models if other != name) or "none"
                 raise ValueError(f"models.{name}.fallback: no such model. The others are: {others}")
 
-    def _check_channels(self) -> None:
+    def check_channels(self) -> None:
         for name, channel in self.channels.items():
             if problem := channel.webhook_problem(self.server.public_url):
                 raise ValueError(f"channels.{name}.webhook: {problem}")
@@ -248,7 +265,7 @@ class Settings(Table):
                 raise ValueError("channels.group: choose another name, as group:NAME is a group")
             self._check_chats(name, channel)
 
-    def _check_single_sign_on(self) -> None:
+    def check_single_sign_on(self) -> None:
         if self.sso is None:
             named = [name for name in self.named_approvers if name.startswith(f"{SSO}:")]
             if named and SSO not in self.channels:
@@ -323,6 +340,31 @@ class Settings(Table):
         return named
 
     @property
+    def from_console(self) -> FromConsole:
+        return self._from_console
+
+    def with_console(self, tables: dict[str, Any], from_console: FromConsole) -> Self:
+        """Return a copy with other tables, which are not checked again."""
+        settings = self.model_copy(update=tables)
+        settings._from_console = from_console
+        return settings
+
+    @property
+    def rules_in_file(self) -> int:
+        """How many of the guard's rules come from the settings file. They are the first ones."""
+        return len(self.guard) - len(self._from_console.names["guard"])
+
+    def console_name(self, number: int) -> str | None:
+        """The name that the guard rule with this number has in the console, if it is from there."""
+        index = number - 1 - self.rules_in_file
+        return self._from_console.names["guard"][index] if index >= 0 else None
+
+    @property
+    def lacks_model(self) -> bool:
+        """Whether the default model is the embedded one only because nothing names another."""
+        return not self._sources.has_model and "default" not in self._from_console.names["models"]
+
+    @property
     def languages(self) -> dict[str, str]:
         return {name: channel.language or self.language for name, channel in self.channels.items()}
 
@@ -343,7 +385,8 @@ class Settings(Table):
     def policy(self) -> dict[str, Any]:
         """The settings that decide who may do what, for the audit log. They hold no secret."""
         mcp_keys = {"tenants", "trust_hints", "forward_token"}
-        return self.model_dump(
+        of_console = {"console_rules": names} if (names := self.from_console.names["guard"]) else {}
+        return of_console | self.model_dump(
             mode="json",
             exclude_defaults=True,
             include={

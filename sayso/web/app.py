@@ -20,6 +20,7 @@ from sayso.web.api import (
     files,
     governance,
     knowledge,
+    managed_settings,
     metrics,
     models,
     operations,
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 _ROUTES = (
     agents,
     models,
+    managed_settings,
     changes,
     chat,
     sessions,

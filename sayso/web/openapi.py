@@ -95,14 +95,15 @@ def document(app: Quart) -> Json:
 def _paths(rule: str) -> Iterator[tuple[str, str, list[Json]]]:
     """Yield a URL rule's OpenAPI path, its `any(...)` choice and its path parameters.
 
-    A rule that ends in `any(...)` yields one path for each choice.
+    A rule with `any(...)` yields one path for each choice.
     """
     parameters: list[Json] = []
     for found in PLACEHOLDER.finditer(rule):
         name, options = to_camel(found["name"]), found["options"] or ""
         if found["converter"] == "any":
             for choice in options.split(", "):
-                yield rule.replace(found[0], choice), choice, parameters
+                for path, _, later in _paths(rule.replace(found[0], choice)):
+                    yield path, choice, parameters + later
             return
         schema: Json = {"type": "string", "minLength": 1}
         if found["converter"] == "int":

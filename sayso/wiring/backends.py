@@ -12,6 +12,7 @@ from sayso.adapters.backups import LocalBackups
 from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.config import Settings
+from sayso.runtime.admin import stored_settings
 from sayso.runtime.core import clock
 from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import StoreUnavailable
@@ -31,6 +32,7 @@ class Backends:
     queue: Queue
     node: LocalNode
     redis: "RedisBroker | None"
+    stored: stored_settings.Stored  # The entries that were set in the console, as of the start.
 
 
 @contextlib.asynccontextmanager
@@ -52,7 +54,8 @@ async def open_backends(
         if not (url := settings.postgres):
             stack.enter_context(datadir.occupy(settings, say))
             stack.push_async_callback((sqlite := SqliteStore(settings.database)).close)
-            yield Backends(sqlite, queue, LocalNode(Hub(secrets), workers), redis)
+            stored = await sqlite.read(stored_settings.read)
+            yield Backends(sqlite, queue, LocalNode(Hub(secrets), workers), redis, stored)
             return
 
         from sayso.adapters.store.postgres import database
@@ -64,12 +67,19 @@ async def open_backends(
         if earlier := await asyncio.to_thread(database.prepare, url):
             say(f"The database was upgraded from format {earlier}.")
         say(f"Database: {database.label(url)}")
+
+        def read_stored() -> stored_settings.Stored:
+            # The store works only once the node has joined, and it joins with its channels.
+            with database.transaction(url, write=False) as tx:
+                return stored_settings.read(tx)
+
+        stored = await asyncio.to_thread(read_stored)
         store = PostgresStore(url, settings.cluster.lease, settings.cluster.connections)
         node = ClusterNode(secrets, workers, store, store.registry, redis)
         # Other nodes can then take over at once, without waiting for the lease.
         stack.callback(node.publish, "look")
         stack.push_async_callback(store.close)
-        yield Backends(store, queue, node, redis)
+        yield Backends(store, queue, node, redis, stored)
 
 
 async def check_key(settings: Settings, store: Store, cipher: Cipher, node_id: str | None) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from sayso.config import Settings
 from sayso.config.schema import GuardRule
 from sayso.runtime.admin.agents import AgentReference
-from sayso.runtime.approvals.guard import READ_TOOL, Guard, Rule, scope_key
+from sayso.runtime.approvals.guard import READ_TOOL, Guard, Rule, Source, scope_key
 from sayso.runtime.core.records import Agent, Escalation, Policy
 from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, Address
 from sayso.runtime.ports.snapshots import APPLY_TOOL
@@ -29,15 +29,24 @@ def guard(settings: Settings, tools: Mapping[str, Tool]) -> Guard:
 
 
 def checked_rules(settings: Settings, tools: Mapping[str, Tool]) -> list[Rule]:
+    """Refuse a deny or ask rule of the file that can never match, as it would protect nothing.
+
+    Any other such rule gets a warning. One from the console was checked when it was saved.
+    """
+    rules = []
     for number, rule in enumerate(settings.guard, 1):
-        if not _may_match_mcp_tool(rule.tool, mcp.prefixes(settings)):
-            _check_rule(number, rule, tools)
+        is_in_file = number <= settings.rules_in_file
+        rules.append(rule_from(settings, rule, "file" if is_in_file else "console"))
+        if problem := why_unmatchable(settings, rule, tools):
+            if is_in_file and rule.action != "allow":
+                raise BadRule(f"guard[{number}].{problem}.")
+            log.warning("guard[%d].%s.", number, problem)
         if (rule.tool, rule.action) == (APPLY_TOOL, "allow"):
             log.warning("guard[%d]: %s always asks, so no rule can allow it.", number, APPLY_TOOL)
-    return [rule_from(settings, rule) for rule in settings.guard]
+    return rules
 
 
-def rule_from(settings: Settings, rule: GuardRule) -> Rule:
+def rule_from(settings: Settings, rule: GuardRule, source: Source) -> Rule:
     words = tuple((rule.words or "").split())
     return Rule(
         rule.tool,
@@ -47,6 +56,7 @@ def rule_from(settings: Settings, rule: GuardRule) -> Rule:
         _scope(rule),
         rule.contained,
         words,
+        source=source,
     )
 
 
@@ -106,23 +116,18 @@ def _may_match_mcp_tool(pattern: str, prefixes: list[str]) -> bool:
     return any(literal.startswith(p) or (wild and p.startswith(literal)) for p in prefixes)
 
 
-def _check_rule(number: int, rule: GuardRule, tools: Mapping[str, Tool]) -> None:
-    """Refuse a rule that can never match.
-
-    A mistyped deny or ask rule would protect nothing. A mistyped allow rule gets only a warning.
-    """
+def why_unmatchable(settings: Settings, rule: GuardRule, tools: Mapping[str, Tool]) -> str:
+    """Explain why a rule can never match, starting with the key at fault, or return ""."""
+    if _may_match_mcp_tool(rule.tool, mcp.prefixes(settings)):
+        return ""
     covered = [tool for name, tool in tools.items() if fnmatch.fnmatchcase(name, rule.tool)]
     arguments = {name for tool in covered for name in tool.argument_names}
     if not covered:
-        problem = f"tool: no tool matches {rule.tool!r}. The tools are: {', '.join(tools)}"
-    elif unknown := rule.match.keys() - arguments:
+        return f"tool: no tool matches {rule.tool!r}. The tools are: {', '.join(tools)}"
+    if unknown := rule.match.keys() - arguments:
         known = ", ".join(sorted(arguments)) or "none"
-        problem = f"match: {rule.tool} has no argument {min(unknown)!r}. It has: {known}"
-    elif not (problem := _explain_unmatchable(rule, covered)):
-        return
-    if rule.action != "allow":
-        raise BadRule(f"guard[{number}].{problem}.")
-    log.warning("guard[%d].%s.", number, problem)
+        return f"match: {rule.tool} has no argument {min(unknown)!r}. It has: {known}"
+    return _explain_unmatchable(rule, covered)
 
 
 def _explain_unmatchable(rule: GuardRule, covered: list[Tool]) -> str:

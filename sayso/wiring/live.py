@@ -8,18 +8,20 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
 from sayso.config import Settings, SettingsError, changes
 from sayso.config.loader import explain_errors
 from sayso.datadir import CannotStart
-from sayso.runtime.admin import first_workspace
+from sayso.runtime.admin import first_workspace, stored_settings
+from sayso.runtime.admin.stored_settings import REVISION, Stored
 from sayso.runtime.approvals import call_audit
 from sayso.runtime.audit.chain import SAYSO
 from sayso.runtime.core import clock
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, Refused, StoreUnavailable
+from sayso.runtime.core.records import StoredSetting
 from sayso.runtime.core.tasks import TaskSet
 from sayso.runtime.core.values import Person, new_id
 from sayso.runtime.engine import Engine
@@ -28,7 +30,7 @@ from sayso.runtime.ports.model import Model
 from sayso.runtime.ports.settings import Reloaded, SettingsStatus
 from sayso.runtime.ports.store import get_preference, put_preference
 from sayso.runtime.unit_of_work import UnitOfWork
-from sayso.wiring import channels, models, tools
+from sayso.wiring import channels, mcp, models, tools
 from sayso.wiring.configuration import configuration
 from sayso.wiring.guard import BadRule, agent_references, checked_rules, warn_of_unknown_agents
 from sayso.wiring.http_needs import require_http
@@ -36,6 +38,7 @@ from sayso.wiring.models import LoadedModel
 from sayso.wiring.running_channels import RunningChannels
 from sayso.wiring.running_servers import RunningServers
 from sayso.wiring.shell import connect_shell
+from sayso.wiring.stored_entries import combined
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +52,14 @@ class LiveSettings:
     def __init__(
         self,
         engine: Engine,
-        settings: Settings,
+        file: Settings,
+        stored: Stored,
         loaded_models: dict[str, LoadedModel],
         port: int | None,
         say: Callable[[str], None],
     ) -> None:
         """`port` is that of the HTTP server, or None if there is none."""
-        self.current, self._loaded_at = settings, clock.now()
+        self.file, self.stored, self._loaded_at = file, stored, clock.now()
         self.tasks = TaskSet()
         self.channels = RunningChannels(engine)
         self._servers = RunningServers(engine, self.tasks, port or 0, say)
@@ -63,6 +67,12 @@ class LiveSettings:
         self._has_http = port is not None
         self._lock = asyncio.Lock()
         self._last_request: str | None = None
+        self._refused_revision: str | None = None  # Of stored entries that failed on this node.
+        self.current = self.combine(stored.entries)  # The file's settings with the console's.
+
+    def combine(self, entries: Sequence[StoredSetting], file: Settings | None = None) -> Settings:
+        cipher = self._engine.config.cipher
+        return combined(file or self.file, entries, cipher, has_http=self._has_http)
 
     # The start and the stop
 
@@ -94,7 +104,7 @@ class LiveSettings:
         keys, problem = [], None
         try:
             with self._as_invalid():
-                keys = changes.differences(self.current, await self._read_file())
+                keys = changes.differences(self.file, await self._read_file())
         except Invalid as error:
             problem = str(error)
         except Conflict:
@@ -117,6 +127,60 @@ class LiveSettings:
         """Reload this node alone, in the background. The outcome is printed or logged."""
         self.tasks.add(object(), self._reload_unattended)
 
+    # The entries that are set in the console
+
+    async def change_stored(
+        self,
+        edit: Callable[[Stored], Sequence[StoredSetting]],
+        store: Callable[[UnitOfWork, Stored, Stored], None],
+    ) -> None:
+        """Put the entries that `edit` returns in force, and have the other nodes follow.
+
+        `store` is the job that writes them. It is given the entries before and after.
+        """
+
+        async def change() -> None:
+            def record(work: UnitOfWork) -> None:
+                store(work, before, after)
+                work.tx.after_commit(partial(self._engine.node.publish, "look"))
+
+            after = Stored.new(edit(before := await self._engine.read(stored_settings.read)))
+            await self._apply(self.file, after, record)
+
+        await self._in_turn(change)
+
+    async def catch_up(self) -> None:
+        """Apply any change that another node has stored. A failure becomes this node's problem."""
+
+        async def apply() -> None:
+            stored = await self._engine.read(stored_settings.read)
+            if not self._is_news(stored.revision):
+                return
+            try:
+                await self._apply(self.file, stored, lambda _: None)
+            except Invalid as error:
+                log.error("A change from the console is not in force on this node. %s", error)
+                self._refused_revision, node.settings_problem = stored.revision, str(error)
+            else:
+                if self._refused_revision:
+                    self._refused_revision = node.settings_problem = None
+
+        node = self._engine.node
+        if self._is_news(await self._engine.read(partial(get_preference, name=REVISION))):
+            await self._in_turn(apply)
+
+    def _is_news(self, revision: str | None) -> bool:
+        return revision not in (None, self.stored.revision, self._refused_revision)
+
+    async def _catch_up_unattended(self) -> None:
+        """The next poll tries again after an error."""
+        faults = self._engine.node.faults
+        with (
+            faults.isolate("the console's settings"),
+            contextlib.suppress(Conflict, StoreUnavailable),
+        ):
+            await self.catch_up()
+
     # A reload
 
     async def _reload_unattended(self) -> None:
@@ -132,6 +196,8 @@ class LiveSettings:
         if request != self._last_request and not self._lock.locked():
             self._last_request = request
             self.reload_soon()
+        elif self._is_news(poll.settings.get(REVISION)) and not self._lock.locked():
+            self.tasks.add(object(), self._catch_up_unattended)
 
     async def _in_turn(self, change: Callable[[], Awaitable[T]]) -> T:
         """Make one change at a time, in a task that goes on if its caller leaves."""
@@ -167,11 +233,12 @@ class LiveSettings:
         try:
             with self._as_invalid():
                 wanted = await self._read_file()
-                found = _sorted_out(changes.differences(self.current, wanted))
+                found = _sorted_out(changes.differences(self.file, wanted))
                 with explain_errors(self._origin):
-                    settings = changes.reloadable_part(self.current, wanted)
-            if found.changed:
-                await self._apply(settings, record)
+                    file = changes.reloadable_part(self.file, wanted)
+            stored = await self._engine.read(stored_settings.read)
+            if found.changed or stored.revision != self.stored.revision:
+                await self._apply(file, stored, record)
             else:
                 await self._engine.write(record)
         except (Invalid, StoreUnavailable) as error:
@@ -188,19 +255,23 @@ class LiveSettings:
             raise Conflict("A program gave these settings, so there is no file to reload.")
         return await asyncio.to_thread(load)
 
-    async def _apply(self, settings: Settings, record: Callable[[UnitOfWork], None]) -> None:
+    async def _apply(
+        self, file: Settings, stored: Stored, record: Callable[[UnitOfWork], None]
+    ) -> None:
         """Put whole new settings in force, together with the job that records the change.
 
         Raises `Invalid`, or the job's error, and then changes nothing.
         """
         engine, running = self._engine, self._engine.config
+        settings = self.combine(stored.entries, file)
         for secret in settings.secrets:
             running.secrets.add(secret)
         async with contextlib.AsyncExitStack() as on_error:
             with self._as_invalid():
                 require_http(settings, has_http=self._has_http)
                 built_in = await asyncio.to_thread(tools.tools_from_settings, settings)
-                rules = checked_rules(settings, tools.after_take_over(running.tools, built_in))
+                known = tools.after_take_over(running.tools, built_in)
+                rules = checked_rules(settings, mcp.without_servers_tools(self.current, known))
                 servers = self._servers.build(settings)
                 new_channels = await self.channels.build(settings)
                 for channel in new_channels.values():
@@ -224,6 +295,7 @@ class LiveSettings:
         # Nothing is awaited in this paragraph, so no run or message sees half of the change.
         unused = _models_only_in(self._models, loaded)
         self.current, self._models, self._loaded_at = settings, loaded, clock.now()
+        self.file, self.stored = file, stored
         tools.take_over(running.tools, built_in)
         engine.reconfigure(config, rules, agent_references(settings))
         self._connect_tools()
@@ -247,6 +319,8 @@ class LiveSettings:
             if workspace.first_agent:
                 await engine.write_with_retry(partial(first_workspace.assign, name=name))
         warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
+        for (kind, name), problem in settings.from_console.problems.items():
+            log.warning("%s.%s, which was set in the console: %s", kind, name, problem)
         for name in settings.models:
             self.tasks.add(object(), partial(self._find_facts, name))
 

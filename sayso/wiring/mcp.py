@@ -1,6 +1,6 @@
 """Build the clients of the configured MCP servers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from sayso.config.mcp import is_on_this_machine, is_protected
 from sayso.runtime.approvals import connect_links
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.engine import Engine
+from sayso.runtime.ports.tool import Tool
 from sayso.runtime.tools.toolbox import SourceStatus, Toolbox, is_named
 
 if TYPE_CHECKING:
@@ -51,8 +52,15 @@ def reach_warning(settings: Settings, port: int | None = None) -> str | None:
 
 
 def prefixes(settings: Settings) -> list[str]:
-    """The prefix of each server's tool names."""
-    return [f"{name}__" for name in settings.mcp]
+    """The prefix of each server's tool names, also for a stored server that is left out."""
+    left_out = (name for kind, name in settings.from_console.problems if kind == "mcp")
+    return [f"{name}__" for name in (*settings.mcp, *left_out)]
+
+
+def without_servers_tools(settings: Settings, tools: Mapping[str, Tool]) -> dict[str, Tool]:
+    """Return the tools that a start would check the rules against, before any server connects."""
+    of_servers = tuple(prefixes(settings))
+    return {name: tool for name, tool in tools.items() if not name.startswith(of_servers)}
 
 
 def server(name: str, settings: Settings, toolbox: Toolbox, secrets: Secrets) -> "McpServer":

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from sayso.adapters import child_process
 from sayso.adapters.models import catalog, local_window
+from sayso.adapters.models.missing import NoModel
 from sayso.config import Settings
 from sayso.config.endpoints import endpoint
 from sayso.config.models import ModelSettings
@@ -54,7 +55,10 @@ async def load_models(
                 continue
             adaptations = Adaptations(_fingerprint(entry))
             try:
-                model = await create_model(entry, settings, say, adaptations)
+                if name == "default" and settings.lacks_model:
+                    model = await _model_for_none(entry, settings, say, is_start=not earlier)
+                else:
+                    model = await create_model(entry, settings, say, adaptations)
             except ModelError as error:
                 raise CannotStart(str(error)) from None
             on_error.push_async_callback(model.close)
@@ -63,6 +67,18 @@ async def load_models(
             loaded[name] = LoadedModel(entry, model, adaptations, finder)
         on_error.pop_all()
     return loaded
+
+
+async def _model_for_none(
+    entry: ModelSettings, settings: Settings, say: Callable[[str], None], *, is_start: bool
+) -> Model:
+    """Start the embedded model if that works. Otherwise go on, so that the console can add one."""
+    if is_start:  # A later change must not wait for a download.
+        try:
+            return await create_model(entry, settings, say)
+        except ModelError as error:
+            say(f"{error} Or add a model in the console.")
+    return NoModel()
 
 
 def router(loaded: Mapping[str, LoadedModel]) -> Models:
@@ -78,7 +94,9 @@ def router(loaded: Mapping[str, LoadedModel]) -> Models:
 
 
 def announce(loaded: Mapping[str, LoadedModel], say: Callable[[str], None]) -> None:
-    say(f"Model: {loaded['default'].model.name} ({loaded['default'].entry.provider})")
+    default = loaded["default"]
+    provider = "" if isinstance(default.model, NoModel) else f" ({default.entry.provider})"
+    say(f"Model: {default.model.name}{provider}")
     others = [f"{name} ({each.model.name})" for name, each in loaded.items() if name != "default"]
     if others:
         say(f"Also, for /model and for agents: {', '.join(others)}")

@@ -32,10 +32,13 @@ TENANTS_ADMINS = (401, 404, 403, 403, 403, 200, 200)
 NAMED_TENANTS = (401, 403, 403, 403, 403, 200, 200)  # Its admins.
 ASKER = (401, 404, 404, 403, 200, 403, 403)
 DECIDERS = (401, 404, 404, 200, 403, 200, 200)
+OPERATOR = (401, 403, 403, 403, 403, 403, 200)
+RULE = {"tool": "forget", "action": "deny"}
 EVERYONES_PAGES = (
     "approvals conversations runs schedules agents models tools skills knowledge grants memory "
     "usage account"
 )
+OPERATORS_PAGES = "rules rules/edit models/edit connections/server connections/channel"
 ADMINS_PAGES = "agents/new connections people tokens audit"
 
 ROUTES = [
@@ -67,6 +70,14 @@ ROUTES = [
     ("GET /api/v1/models", None, SIGNED_IN),
     ("POST /api/v1/models/test", {"name": "default"}, NAMED_TENANTS),
     ("PUT /api/v1/models/default", {"name": "default"}, NAMED_TENANTS),
+    *((f"GET /console/{name}", None, OPERATOR) for name in OPERATORS_PAGES.split()),
+    ("GET /api/v1/settings/guard", None, OPERATOR),
+    ("POST /api/v1/settings/guard/{name}", RULE, OPERATOR),
+    ("PUT /api/v1/settings/guard/{rule}", RULE, OPERATOR),
+    ("DELETE /api/v1/settings/guard/{rule}", None, OPERATOR),
+    ("POST /api/v1/settings/models/a/test", {"base_url": "{model_url}"}, OPERATOR),
+    ("POST /api/v1/settings/models/a/available", {"base_url": "{model_url}"}, OPERATOR),
+    ("POST /api/v1/guard/try", {"call": {"tool": "current_time"}}, OPERATOR),
     ("POST /api/v1/audit/verify", None, NAMED_TENANTS),
     ("GET /page/feed?session={session}", None, OWN),
     ("GET /page/turns-before/{run}", None, OWN),
@@ -195,6 +206,13 @@ class Things:
 
     async def model(self):
         return (await self.api.data("POST", "/api/v1/agents", {"name": await self.name()}))["name"]
+
+    async def model_url(self):
+        return self.world.model.url
+
+    async def rule(self):
+        await self.api.data("POST", f"/api/v1/settings/guard/{(name := await self.name())}", RULE)
+        return name
 
     async def document(self):
         await self.api.data("PUT", "/api/v1/agents/1/knowledge/documents/a.txt", "words")

@@ -169,6 +169,7 @@ async def test_each_role_is_shown_its_own_and_is_offered_no_page_that_it_cannot_
     await (await client(world, "other")).chat("other's")
     both, asked = ["other's", "member's"], ["echo ran >> members", "echo ran >> others"]
     everywhere = set(links(await read(api, "/"), "//nav//li/a"))
+    everywhere.remove("/console/rules")  # Only the operator has it.
     admins = {f"/console/{name}" for name in ("connections", "people", "tokens", "audit")}
     admins |= (hosts := {"/console/settings"})
     for role, runs, calls, buttons, tokens, hidden in [

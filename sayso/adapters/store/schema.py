@@ -229,6 +229,7 @@ table("overheard", records.Overheard, "key", index("place created_at"), index("c
 table("unanswered", records.Unanswered, "key")
 table("prompts", records.Prompt, "key")
 table("preferences", records.Preference, "tenant name")
+table("stored_settings", records.StoredSetting, "kind name")
 table("nodes", records.NodeLease, "id")
 table(
     "channel_leases",

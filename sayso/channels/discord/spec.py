@@ -44,6 +44,7 @@ SPEC = ChannelSpec(
     DiscordOptions,
     create,
     variables={"token": "DISCORD_BOT_TOKEN"},
+    console_options={"token": "secret", "api_base": "address", "gateway_url": "address"},
     user_id_pattern=r"[0-9]+",
     chat_id_pattern=r"[0-9]+",
     group_id_pattern=r"role:[0-9]+",

@@ -57,6 +57,13 @@ SPEC = ChannelSpec(
     SlackOptions,
     create,
     variables={"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
+    console_options={
+        "bot_token": "secret",
+        "app_token": "secret",
+        "signing_secret": "secret",
+        "webhook": "switch",
+        "api_base": "address",
+    },
     user_id_pattern=r"[UWB](?![a-z.]+$)[\w-]+",
     chat_id_pattern=r"[CG][A-Z0-9]+",
     group_id_pattern=r"S[A-Z0-9]+",

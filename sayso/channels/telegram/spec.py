@@ -57,6 +57,7 @@ SPEC = ChannelSpec(
     TelegramOptions,
     create,
     variables={"token": "TELEGRAM_BOT_TOKEN"},
+    console_options={"token": "secret", "webhook": "switch", "api_base": "address"},
     user_id_pattern=r"-?[0-9]+",
     chat_id_pattern=r"-[0-9]+",
     setup_guides=(Path(__file__).with_name("setup.txt"),),

@@ -9,20 +9,18 @@ from pathlib import Path
 
 import aiohttp
 
-from sayso import datadir
 from sayso.cli.running_gateway import ANSWER_SECONDS, RUN_RELOAD, compare_settings, find_gateways
 from sayso.cli.setup import checks
-from sayso.cli.setup.checks import Findings
-from sayso.config import Settings, SettingsError
+from sayso.config import Settings
 from sayso.config.services import Knowledge
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.errors import Conflict
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import DEFAULT_TENANT, Json
-from sayso.runtime.tools.toolbox import Toolbox
 from sayso.web.listener import Port
-from sayso.wiring import mcp, people, stand_ins, tools
-from sayso.wiring.guard import BadRule, guard
+from sayso.wiring import connection_checks, mcp, people, stand_ins, tools
+from sayso.wiring.connection_checks import Findings, collect
+from sayso.wiring.guard import guard
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ async def examine(
         "extras": _as_async(checks.missing_extras(settings)),
         "tools": _tools(settings),
         "knowledge": checks.embeddings(settings),
-        **{f"models.{name}": checks.model(settings, name) for name in settings.models},
+        **{f"models.{name}": connection_checks.model(settings, name) for name in settings.models},
         **{f"channels.{name}": _channel(settings, name, running) for name in settings.channels},
         **{f"mcp.{name}": _mcp(settings, name, running, secrets) for name in settings.mcp},
     }
@@ -66,19 +64,6 @@ async def examine(
         tasks = {part: group.create_task(collect(found)) for part, found in parts.items()}
         for part, task in tasks.items():
             yield part, await task
-
-
-async def collect(findings: Findings) -> list[Finding]:
-    """Collect a check's findings. An error becomes a finding, so that other checks continue."""
-    found = []
-    try:
-        async for finding in findings:
-            found.append(finding)
-    except (datadir.CannotStart, SettingsError, BadRule) as error:
-        found.append(Finding("problem", str(error)))
-    except Exception as error:
-        found.append(Finding("problem", f"The check failed: {type(error).__name__}: {error}"))
-    return found
 
 
 async def _as_async(findings: Iterable[Finding]) -> Findings:
@@ -143,7 +128,7 @@ async def _tools(settings: Settings) -> Findings:
         count = sum(condition.kind == "skill" and not condition.problem for condition in conditions)
         yield Finding("ok" if count else "warning", f"Skills in {settings.skills_dir}: {count}.")
     stand_ins.add_search_tools(toolbox)
-    with checks.warnings_of("guard") as logged:
+    with connection_checks.warnings_of("guard") as logged:
         guard(settings, toolbox)
     for record in logged:
         yield Finding("warning", record.getMessage())
@@ -153,7 +138,7 @@ async def _tools(settings: Settings) -> Findings:
 async def _channel(settings: Settings, name: str, running: GatewayStatus) -> Findings:
     faulty = False
     alone = not (running.anywhere or running.health)
-    async for finding in checks.channel(settings, name, alone=alone):
+    async for finding in connection_checks.channel(settings, name, alone=alone):
         faulty |= finding.status == "problem"
         yield finding
     state = running.state_of("channels", name)
@@ -187,16 +172,6 @@ async def _mcp(settings: Settings, name: str, running: GatewayStatus, secrets: S
     if running.state_of("mcp", name) == "ok":
         yield Finding("ok", "The running gateway is connected.")
         return
-    server = mcp.server(name, settings, Toolbox(), secrets)
-    await server.probe()
-    state, *flaws = server.conditions()
-    if state.problem:
-        fix = f"Correct [mcp.{name}], or set enabled = false there."
-        yield Finding("problem", f"It is not working: {state.problem}", fix)
-        return
-    yield Finding("ok", f"It answers: {state.about}.")
-    for flaw in flaws:
-        yield Finding("warning", f"{flaw.name} is left out: {flaw.problem}")
-    for rule in mcp.unmatched_rules(settings, server):
-        fix = f"`sayso mcp list {name}` shows its tools."
-        yield Finding("warning", f"{rule.name} ({rule.about}): {rule.problem}.", fix)
+    fix = f"Correct [mcp.{name}], or set enabled = false there."
+    async for finding in connection_checks.mcp_server(settings, name, secrets, fix):
+        yield finding

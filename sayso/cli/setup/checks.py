@@ -1,19 +1,12 @@
 """The checks of `sayso doctor` and `sayso init`. Each tries the real part and changes nothing."""
 
 import asyncio
-import contextlib
-import logging
 import os
-import re
 import shutil
 import stat
-from collections.abc import AsyncIterator, Iterator
-from logging.handlers import BufferingHandler
+from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 from urllib.request import getproxies
-
-import aiohttp
 
 from sayso import datadir
 from sayso.adapters.knowledge.embedders import EmbeddingFailed
@@ -21,91 +14,19 @@ from sayso.adapters.store import database
 from sayso.adapters.tools.sandbox.base import SYSTEM_PATH
 from sayso.adapters.tools.sandbox.selftest import NoSandbox, working_back_end
 from sayso.adapters.tools.shell.explanations import HARMLESS_VARIABLE
-from sayso.channels.port import ChannelError
 from sayso.config import Settings, loader
-from sayso.config.endpoints import endpoint
-from sayso.config.registry import LocalProvider
 from sayso.runtime.core import diagnostics
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.errors import Conflict
-from sayso.runtime.core.values import Message
-from sayso.runtime.models.adaptations import Adaptations
-from sayso.runtime.models.router import Silent
-from sayso.runtime.ports.model import KeyRefused, ModelError, Request
-from sayso.runtime.ports.tool import ToolError, ToolSpec
-from sayso.wiring import channels, models, people, services
+from sayso.runtime.ports.tool import ToolError
+from sayso.wiring import services
 from sayso.wiring import single_sign_on as sso_wiring
+from sayso.wiring.connection_checks import Findings
 from sayso.wiring.network import why_no_proxy
 from sayso.wiring.private_paths import private_paths, read_only_paths
 
-Findings = AsyncIterator[Finding]
-
-TIMEOUT_SECONDS = 60
-LISTING_SECONDS = 3
 LOW_DISK_BYTES = 200 * 2**20
 PARSERS = ("anydoc", "lxml", "olefile", "oxmsg", "pi_heif", "pypdfium2")
-TEST_REQUEST = Request(
-    [Message("system", "You are being tested."), Message("user", "Call the tool ping now.")],
-    [ToolSpec("ping", "Shows that tools work.", {"type": "object", "properties": {}})],
-)
-
-
-@contextlib.contextmanager
-def warnings_of(part: str) -> Iterator[list[logging.LogRecord]]:
-    """Capture the warnings that a module of `sayso.wiring` logs."""
-    logger, handler = logging.getLogger(f"sayso.wiring.{part}"), BufferingHandler(10_000)
-    logger.addHandler(handler)
-    try:
-        yield handler.buffer
-    finally:
-        logger.removeHandler(handler)
-
-
-async def model(settings: Settings, name: str) -> Findings:
-    entry = settings.models[name]
-    if isinstance(provider := entry.spec, LocalProvider):
-        yield provider.diagnose()
-        return
-    client = provider.create(entry, None)
-    try:
-        with warnings_of("models") as logged:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                reply = await client.complete(TEST_REQUEST, Silent())
-                await models.FactFinder(entry, Adaptations())(load=True)
-    except KeyRefused as error:
-        yield Finding("problem", str(error), key="api_key")
-    except ModelError as error:
-        fix = f"Check the model's name, and that {entry.address} is right and can be reached."
-        if getproxies().keys() & {"all", urlsplit(entry.address).scheme}:
-            fix += " A proxy is set: to go round it, list the host in NO_PROXY."
-        explained = re.search("cannot call tools|Responses API|needs a workspace", str(error))
-        yield Finding("problem", str(error), None if explained else fix)
-    except TimeoutError:
-        text = f"{client.name} did not answer within {TIMEOUT_SECONDS} s."
-        yield Finding("problem", text, "If its server is still loading it, try again.")
-    else:
-        if reply.message.calls:
-            yield Finding("ok", f"{client.name} answers, and calls tools.")
-        else:
-            text = f"{client.name} answers, but did not call the tool that it was told to call."
-            yield Finding("warning", text, "Choose a model that is trained to call tools.")
-        for record in logged:
-            yield Finding("warning", record.getMessage())
-    finally:
-        await client.close()
-
-
-async def list_models(base_url: str) -> list[str]:
-    """The models of an OpenAI-compatible server, if it lists them without a key."""
-    timeout = aiohttp.ClientTimeout(LISTING_SECONDS)
-    with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
-        async with (
-            aiohttp.ClientSession(timeout=timeout, trust_env=True) as http,
-            http.get(f"{endpoint(base_url).url}/models") as response,
-        ):
-            names = (str(entry["id"]) for entry in (await response.json())["data"])
-            return sorted(filter(str.isprintable, names))
-    return []
 
 
 async def embeddings(settings: Settings) -> Findings:
@@ -118,21 +39,6 @@ async def embeddings(settings: Settings) -> Findings:
         yield Finding("ok", f"{entry.model} {'answers' if entry.base_url else 'was not started'}.")
     except EmbeddingFailed as error:
         yield Finding("problem", str(error), "Check [knowledge.embeddings].")
-    finally:
-        await client.close()
-
-
-async def channel(settings: Settings, name: str, *, alone: bool) -> Findings:
-    client = channels.create_channel(name, settings.channels[name])
-    try:
-        async with asyncio.timeout(TIMEOUT_SECONDS):
-            async for finding in client.check(alone=alone):
-                yield finding
-            for group in people.platform_groups(settings, name):
-                yield await client.check_group(group)
-    except (ChannelError, TimeoutError) as error:
-        fix = "Check the network, and any proxy or api_base that is set."
-        yield Finding("problem", f"{str(error).rstrip('.') or 'No answer came'}.", fix)
     finally:
         await client.close()
 

@@ -2,20 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import typer
 
+from sayso.adapters.store.database import UnusableDatabase
+from sayso.cli import data
 from sayso.cli.output import printable, say_json
 from sayso.cli.setup import check_plan
 from sayso.config import Settings, SettingsError, load
 from sayso.config.loader import DEFAULT_FILE
 from sayso.config.tool_secrets import secrets_for
+from sayso.datadir import CannotStart
 from sayso.runtime.core.diagnostics import Finding
+from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import Json
+from sayso.wiring.connection_checks import masked
 
 MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
 
@@ -27,7 +31,7 @@ def run(config: Path | None, *, strict: bool, as_json: bool) -> int:
     secrets = Secrets()
 
     def report(part: str, findings: list[Finding]) -> None:
-        findings = mask_findings(findings, secrets)
+        findings = masked(findings, secrets)
         rows.extend(
             {"part": part, "status": f.status, "text": f.text, "fix": f.fix} for f in findings
         )
@@ -46,9 +50,10 @@ def run(config: Path | None, *, strict: bool, as_json: bool) -> int:
         report("settings", [Finding("problem", line) for line in str(error).splitlines()])
         failing = 2
     else:
-        secrets = secrets_for(settings)
+        secrets = secrets_for(settings := _with_stored_entries(settings))
         absent = "There is no sayso.toml here, so variables alone count. `sayso init` writes one."
         report("settings", [Finding("ok", f"{path} is valid." if path.exists() else absent)])
+        report("console", list(_stored_findings(settings)))
         asyncio.run(examine(settings))
     problems, warnings = (sum(row["status"] == s for row in rows) for s in ("problem", "warning"))
     passed = not (problems or (strict and warnings))
@@ -59,13 +64,22 @@ def run(config: Path | None, *, strict: bool, as_json: bool) -> int:
     return 0 if passed else failing
 
 
-def mask_findings(findings: Iterable[Finding], secrets: Secrets) -> list[Finding]:
-    return [
-        replace(
-            finding, text=secrets.mask(finding.text), fix=finding.fix and secrets.mask(finding.fix)
-        )
-        for finding in findings
-    ]
+def _with_stored_entries(file: Settings) -> Settings:
+    """The checks of the data folder and the database report whatever goes wrong here."""
+    try:
+        return data.with_stored_entries(file)
+    except (UnusableDatabase, StoreUnavailable, CannotStart, OSError):
+        return file
+
+
+def _stored_findings(settings: Settings) -> Iterator[Finding]:
+    stored = settings.from_console
+    if names := [f"{kind}.{name}" for kind, names in stored.names.items() for name in names]:
+        yield Finding("ok", f"Set in the console: {', '.join(names)}.")
+    for (kind, name), problem in stored.problems.items():
+        state = "is in force in part" if name in stored.names[kind] else "is left out"
+        fix = "Change or remove it in the console."
+        yield Finding("problem", f"{kind}.{name} {state}. {problem}", fix)
 
 
 def show(findings: Iterable[Finding]) -> None:

@@ -11,21 +11,24 @@ from pathlib import Path
 import typer
 
 from sayso.cli.output import say
-from sayso.cli.setup import check_plan, checks, doctor_command, projects, settings_files, validators
+from sayso.cli.setup import checks, doctor_command, projects, settings_files, validators
 from sayso.cli.setup.answers import Answers
 from sayso.config import Settings, loader, registry
 from sayso.config.endpoints import OLLAMA_PORT
 from sayso.config.fields import SECRET_NAME
+from sayso.config.models import ModelSettings
 from sayso.config.registry import ChannelSpec, LocalProvider
 from sayso.config.workspaces import Workspace
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.secrets import Secrets
+from sayso.wiring import connection_checks
 
 MODEL = "models.default"
 OLLAMA = f"http://127.0.0.1:{OLLAMA_PORT}/v1"
 SERVER = "server"  # The menu's name for the default provider with an address of one's own.
 MAX_LISTED_MODELS = 12
+LISTING_SECONDS = 3
 
 
 def model_sources() -> dict[str, str]:
@@ -34,6 +37,15 @@ def model_sources() -> dict[str, str]:
     local = {name: p.menu_line for name, p in registry.providers().items() if name not in hosted}
     server = {SERVER: "Ollama, vLLM, OpenRouter or any other OpenAI-compatible server"}
     return hosted | server | local
+
+
+def _listed_models(url: str) -> list[str]:
+    """The models of an OpenAI-compatible server, if it lists them without a key."""
+    try:
+        entry = ModelSettings(base_url=url)
+        return asyncio.run(connection_checks.list_models(entry, LISTING_SECONDS))
+    except (Invalid, ValueError):
+        return []
 
 
 class Interview:
@@ -62,7 +74,7 @@ class Interview:
             if provider != earlier:
                 self._answers.forget("name", "base_url")
             described = self._describe_model(provider)
-            if described and self._verify(MODEL, partial(checks.model, name="default")):
+            if described and self._verify(MODEL, partial(connection_checks.model, name="default")):
                 return
 
     def _likely_provider(self) -> str:
@@ -107,7 +119,7 @@ class Interview:
 
     def _describe_served_model(self, url: str) -> None:
         answers, table = self._answers, self.tables[MODEL]
-        names = asyncio.run(checks.list_models(url)) if self._checking and answers.asking else []
+        names = _listed_models(url) if self._checking and answers.asking else []
         if names:
             more = " and more" if len(names) > MAX_LISTED_MODELS else ""
             say(f"  It has {', '.join(names[:MAX_LISTED_MODELS])}{more}.")
@@ -158,7 +170,9 @@ class Interview:
             self.tables[part]["api_base"] = url
         if not (
             all(self._ask_variable(part, key, variable) for key, variable in variables.items())
-            and self._verify(part, lambda settings: checks.channel(settings, platform, alone=False))
+            and self._verify(
+                part, lambda settings: connection_checks.channel(settings, platform, alone=False)
+            )
         ):
             del self.tables[part]
             say(f"  {platform.capitalize()} is left out.")
@@ -221,7 +235,7 @@ class Interview:
             self.tables[part][key] = f"${{{variable}}}"
         return bool(value or optional)
 
-    def _verify(self, part: str, check: Callable[[Settings], checks.Findings]) -> bool:
+    def _verify(self, part: str, check: Callable[[Settings], connection_checks.Findings]) -> bool:
         """Check a table until it works or is kept anyway.
 
         Returns False if the person gives it up.
@@ -230,8 +244,8 @@ class Interview:
             say("  Trying it…")
             tables = {part: self.tables[part]}
             settings = self._parse(settings_files.settings_text(tables), self._secrets(tables))
-            findings = asyncio.run(check_plan.collect(check(settings)))
-            doctor_command.show(doctor_command.mask_findings(findings, Secrets(settings.secrets)))
+            findings = asyncio.run(connection_checks.collect(check(settings)))
+            doctor_command.show(connection_checks.masked(findings, Secrets(settings.secrets)))
             if not any(finding.status == "problem" for finding in findings):
                 break
             if not self._answers.asking:

@@ -57,6 +57,7 @@ def prepare(tx: Tx, replaced: Tx | None, root: Path) -> Report:
     _review_access(tx, later, report)
     if later:
         _update_schedules(tx, later, report)
+    _review_settings(tx, later, report)
     _withdraw_approvals(tx, later, now, report)
     # Since the backup, people may have ended these connections, or their tokens were replaced.
     if ended := tx.personal_secrets.delete(kind=CONNECTED):
@@ -120,6 +121,19 @@ def _keep_idempotency_keys(tx: Tx, replaced: Tx) -> None:
         known = set(tx.occurrences.distinct("key", schedule_id=schedule_id))
         handled = replaced.occurrences.find(schedule_id=schedule_id)
         tx.occurrences.add(*(occurrence for occurrence in handled if occurrence.key not in known))
+
+
+def _review_settings(tx: Tx, later: Tx | None, report: Report) -> None:
+    """Keep the console's latest settings, so that a restore brings back no rule or old key."""
+    entries = tx.stored_settings.find(order="position")
+    if later and (latest := later.stored_settings.find(order="position")) != entries:
+        for entry in entries:
+            tx.stored_settings.delete(kind=entry.kind, name=entry.name)
+        tx.stored_settings.add(*latest)
+        report.notes.append("The settings made in the console stay as they were last changed.")
+    elif entries and not later:
+        names = ", ".join(f"{entry.kind}.{entry.name}" for entry in entries)
+        report.notes.append(f"Settings made in the console, which may have changed since: {names}.")
 
 
 def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:

@@ -3,6 +3,10 @@
 If no rule matches, a harmless call is allowed and any other call needs approval. A rule that allows
 only contained calls has the lowest rank: it decides only if no other rule matches. A call that asks
 for more rights, such as a credential, is allowed only by a rule that names them.
+
+The rules of the settings file come before those of the console. Each set also judges the call by
+itself, and whatever it asks or denies holds. So the console can tighten a rule of the file, and can
+never loosen one.
 """
 
 import fnmatch
@@ -24,6 +28,7 @@ from sayso.runtime.ports.snapshots import APPLY_TOOL
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolSpec
 
 Action = Literal["allow", "ask", "deny"]
+Source = Literal["file", "console"]
 READ_TOOL, WRITE_TOOLS = "read_file", ("write_file", "edit_file")
 
 
@@ -65,6 +70,7 @@ class Rule:
     # Globs for a command's program, and for words that it must have in any position.
     words: tuple[str, ...] = ()
     is_widened: bool = False  # Whether this is a wider spelling of a rule, for single commands.
+    source: Source = "file"
 
     @property
     def allows_contained(self) -> bool:
@@ -110,6 +116,7 @@ class Verdict:
     rule: int | None = None  # The number of the deciding rule, counted from 1.
     contained: bool = False  # Whether the call is allowed only because it is contained.
     is_explicit: bool = False  # Whether any rule asks, which no task's grant can override.
+    asked_by: Source | None = None  # Whose rules ask. If those of both do, it is the file.
 
     @property
     def strictness(self) -> tuple[int, int, bool, bool]:
@@ -181,15 +188,22 @@ class _RuleIndex:
 
 
 class Guard:
-    def __init__(self, rules: Sequence[Rule] = (), tools: Mapping[str, Tool] | None = None) -> None:
-        """`tools` is used to normalise the rules' patterns."""
-        self._tools = {} if tools is None else tools
+    def __init__(
+        self, rules: Sequence[Rule] = (), tools: Mapping[str, Tool] | None = None, first: int = 1
+    ) -> None:
+        """`tools` is used to normalise the rules' patterns. `first` is the first rule's number."""
+        self._tools, self._first = {} if tools is None else tools, first
         self.set_rules(rules)
 
     def set_rules(self, rules: Sequence[Rule]) -> None:
-        self.rules = list(enumerate(rules, 1))
+        self.rules = list(enumerate(rules, self._first))
         self.approvers = {who for rule in rules for who in rule.policy.names}
         self._indexes: dict[str, _RuleIndex] = {}
+        # A guard for the rules of each source, if there are rules from both.
+        self._by_source: tuple[Guard, ...] = ()
+        if 0 < (count := sum(rule.source == "file" for rule in rules)) < len(rules):
+            of_file = Guard(rules[:count], self._tools)
+            self._by_source = of_file, Guard(rules[count:], self._tools, count + 1)
 
     def judge(
         self,
@@ -206,11 +220,20 @@ class Guard:
         parsed, or from a message that arrived `late`. `in_copy` says that the call is made in a
         private copy, where a contained call needs no rule.
         """
+        verdict = self._judge(tool, info, asker, late=late, in_copy=in_copy)
+        if not self._by_source:
+            return verdict
+        alone = (each.judge(tool, info, asker, in_copy=in_copy) for each in self._by_source)
+        return strictest([verdict, *filter(_restricts, alone)])
+
+    def _judge(
+        self, tool: ToolSpec, info: CallInfo, asker: Asker | None, *, late: bool, in_copy: bool
+    ) -> Verdict:
         index, keys = self._index_for(tool.name), asker.keys if asker else frozenset()
         if info.applies is not None:
             return strictest(self._judge_apply(info.arguments, info.applies, keys))
         matching = partial(index.matching, asker=keys, contained=info.contained, rights=info.rights)
-        parts = [self.judge(tool, part, asker, late=late, in_copy=in_copy) for part in info.chain]
+        parts = [self._judge(tool, part, asker, late=late, in_copy=in_copy) for part in info.chain]
         if parts and all(part.action == "allow" for part in parts):
             return strictest([*_judge_chain(info, matching), *parts])
         verdicts = []
@@ -249,10 +272,14 @@ class Guard:
             )
             close = [n for n in found if not replace(n[1], action="allow").is_too_loose_for(call)]
             verdicts.append(self._judge_whole_call(close, tool, call, in_copy=in_copy))
+        for each in self._by_source:
+            verdicts += filter(_restricts, each.judge_alone(tool, info, asker, in_copy=in_copy))
         return verdicts
 
     def may_read(self, askers: Sequence[Asker], path: str) -> bool:
         """Whether `read_file` could read this path without asking."""
+        if self._by_source:
+            return all(each.may_read(askers, path) for each in self._by_source)
         index = self._index_for(READ_TOOL)
         found = (index.matching({"path": path}, asker.keys, contained=True) for asker in askers)
         return all(rules[0][1].action == "allow" for rules in found if rules)
@@ -268,7 +295,8 @@ class Guard:
                 for number, rule in index.matching({"path": path}, asker)[:1]:
                     verdicts.setdefault(number, _verdict(number, rule, path))
         policy = own[0][1].policy if own else Policy()
-        always = Verdict("ask", Text("Changes to the real folder always need approval"), policy)
+        why = Text("Changes to the real folder always need approval")
+        always = Verdict("ask", why, policy, asked_by=verdicts[own[0][0]].asked_by if own else None)
         return [*verdicts.values(), always]
 
     def _index_for(self, name: str) -> _RuleIndex:
@@ -318,6 +346,11 @@ class Guard:
         return Verdict("ask", "No rule allows this call")
 
 
+def _restricts(verdict: Verdict) -> bool:
+    """Whether a rule asks about the call or denies it, as opposed to no rule allowing it."""
+    return verdict.action == "deny" or verdict.is_explicit
+
+
 def _contenders(matching: Iterable[NumberedRule]) -> Iterator[NumberedRule]:
     """Yield the first rule that matches as it was written, and the widened ones before it.
 
@@ -361,8 +394,27 @@ def strictest(verdicts: Sequence[Verdict]) -> Verdict:
     verdict = max(verdicts, key=lambda verdict: verdict.strictness)
     if verdict.action != "ask":
         return replace(verdict, contained=any(v.contained for v in verdicts))
-    verdict = replace(verdict, is_explicit=any(v.is_explicit for v in verdicts))
+    sources = {v.asked_by for v in verdicts}
+    if sources >= {"file", "console"}:
+        verdicts = _within_files_policies(verdicts)
+        verdict = max(verdicts, key=lambda verdict: verdict.strictness)
+    verdict = replace(
+        verdict,
+        is_explicit=any(v.is_explicit for v in verdicts),
+        asked_by="file" if "file" in sources else "console" if "console" in sources else None,
+    )
     return _combine_policies(verdict, [v.policy for v in verdicts if v.action == "ask"])
+
+
+def _within_files_policies(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Keep the console's rules from letting anyone decide whom the file's rules do not let."""
+    of_file = [v.policy for v in verdicts if v.asked_by == "file"]
+    return [
+        replace(v, policy=joined_policies.only_narrowing(v.policy, of_file))
+        if v.asked_by == "console"
+        else v
+        for v in verdicts
+    ]
 
 
 def _combine_policies(verdict: Verdict, policies: list[Policy]) -> Verdict:
@@ -399,4 +451,7 @@ def _verdict(number: int, rule: Rule, path: str | None = None) -> Verdict:
     else:
         reason = Text("Guard rule {number} asks about this call", number=number)
     is_explicit = rule.action == "ask"
-    return Verdict(rule.action, reason, rule.policy, number, rule.allows_contained, is_explicit)
+    asked_by = rule.source if is_explicit else None
+    return Verdict(
+        rule.action, reason, rule.policy, number, rule.allows_contained, is_explicit, asked_by
+    )

@@ -44,6 +44,17 @@ def without_asker(policy: Policy) -> Policy:
     return replace(policy, approvers=first, also=tuple(also))
 
 
+def only_narrowing(policy: Policy, others: Sequence[Policy]) -> Policy:
+    """Return the policy without the parts that, in a join with the others, would add a voter.
+
+    Those are its escalation, and its approvers unless one of the others names approvers too.
+    """
+    policy = replace(policy, escalation=None, notify=None)
+    if any(without_asker(other).lists for other in others):
+        return policy
+    return replace(policy, approvers=(ASKER,) if ASKER in policy.approvers else (), also=())
+
+
 def _join_escalations(policies: Sequence[Policy]) -> Escalation | None:
     """After the longest wait, let in those of the further people whom every policy accepts."""
     if not (escalations := [policy.escalation for policy in policies if policy.escalation]):

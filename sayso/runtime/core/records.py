@@ -879,6 +879,26 @@ class Preference:
     value: str
 
 
+SettingKind = Literal["models", "mcp", "channels", "guard"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredSetting:
+    """A model, an MCP server, a channel or a guard rule that the operator set in the console."""
+
+    tenant: str  # Always the default one, since all tenants share the settings.
+    kind: SettingKind  # Its table in the settings.
+    name: str
+    position: int = 0  # Guard rules are tried in this order.
+    fields: Json  # Its keys as the settings file would have them, apart from the secrets.
+    secrets: dict[str, str]  # The other keys. Each value is encrypted JSON.
+
+    @property
+    def content(self) -> tuple[Json, dict[str, str]]:
+        """What a form edits, and so what the entry's version is computed from."""
+        return self.fields, self.secrets
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeLease:
     """A cluster node's lease. Until it expires, no other node takes over that node's work."""

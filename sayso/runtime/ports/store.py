@@ -151,6 +151,7 @@ class Tx(Protocol):
     unanswered: Rows[records.Unanswered]
     prompts: Rows[records.Prompt]
     preferences: Rows[records.Preference]
+    stored_settings: Rows[records.StoredSetting]
     nodes: Rows[records.NodeLease]
     channel_leases: Rows[records.ChannelLease]
     documents: Rows[Document]

@@ -1,5 +1,6 @@
 """Console pages for models, connections, tools and skills."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from quart import current_app
@@ -10,10 +11,13 @@ from sayso.runtime.core.values import Json, Person
 from sayso.runtime.node.channels import ManagedChannel
 from sayso.runtime.people import access
 from sayso.runtime.people.identity import Roster
+from sayso.runtime.ports.managed_settings import ShownEntry
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import overview
 from sayso.runtime.tools.toolbox import SourceStatus
+from sayso.web.api.managed_settings import managed
 from sayso.web.auth import caller, read_as_caller
+from sayso.web.console.managed_settings import console_entries
 from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
 from sayso.web.http import engine
 from sayso.web.pagination import AfterNumber
@@ -21,11 +25,14 @@ from sayso.web.pagination import AfterNumber
 
 @page("/models")
 async def models() -> Json:
-    return {"models": engine().config.models}
+    entries = await console_entries("models")
+    models = engine().config.models
+    return {"models": models, "entries": entries, "lacks_model": managed().lacks_model}
 
 
 @page("/connections", admins=True)
 async def connections(cursor: AfterNumber = 0) -> Json:
+    entries = {kind: await console_entries(kind) for kind in ("channels", "mcp")}
     viewer, mask = caller(), engine().config.secrets.mask
     this_node, rosters = engine().node, engine().config.people.rosters
     # All tenants share the channels and nodes, so only the default tenant's admins see them.
@@ -52,13 +59,24 @@ async def connections(cursor: AfterNumber = 0) -> Json:
 
     return await engine().read(read) | {
         "chats": this_node.chat_problems() if viewer.hosts else {},
-        "servers": _conditions("mcp"),
+        "servers": _servers(entries["mcp"]),
+        "entries": entries,
         "nodes": nodes,
         "holdings": holdings,
         "here": this_node.id,
         "redis": current_app.extensions.get("redis") if viewer.hosts else None,
         "mask": mask,
     }
+
+
+def _servers(entries: Mapping[str, ShownEntry]) -> list[SourceStatus]:
+    """Return the tenant's servers, and those others of the console that the operator can change."""
+    everyones = {c.name: c for c in engine().config.tools.conditions(None) if c.kind == "mcp"}
+    shown, mask = {c.name: c for c in _conditions("mcp")}, engine().config.secrets.mask
+    for name in (name for name, entry in entries.items() if entry.in_force and name not in shown):
+        found = everyones.get(name, SourceStatus("mcp", name))
+        shown[name] = replace(found, problem=found.problem and mask(found.problem))
+    return list(shown.values())
 
 
 def _group_problem(channel: ManagedChannel | None) -> str | None:

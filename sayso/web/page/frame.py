@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from quart import Response, request
 
 from sayso.runtime.core import i18n
-from sayso.runtime.core.values import Json
+from sayso.runtime.core.values import OPERATOR, Json
 from sayso.runtime.ports import single_sign_on
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import approvals, overview
@@ -37,7 +37,7 @@ async def show(template: str, **values: object) -> Response:
         waiting = approvals.count_awaiting(tx, viewer)
         return {"viewer": viewer, "waiting": waiting, "tenants": sorted(tenants)}
 
-    values |= await engine().read(read)
+    values |= await engine().read(read) | {"operator": authenticated == OPERATOR}
     return Response(await asyncio.to_thread(_render, template, values))
 
 

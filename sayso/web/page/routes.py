@@ -12,6 +12,7 @@ from sayso.runtime.people import access
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.queries import lookup, turns
 from sayso.web import auth, uploads
+from sayso.web.api.managed_settings import managed
 from sayso.web.http import engine, envelope, server_settings, stream
 from sayso.web.page import frame, render
 from sayso.web.page.feed import LISTED, MAX_LISTED, Feed
@@ -73,6 +74,7 @@ async def chat() -> Response:
         model=model.name if model else "",
         model_titles=server_settings().model_titles,
         max_listed=MAX_LISTED,
+        lacks_model=managed().lacks_model,
         max_files=uploads.MAX_FILES,
         max_file_bytes=engine().config.limits.max_file_bytes,
         max_total_bytes=uploads.max_total_bytes(),

@@ -25,6 +25,11 @@ class Anthropic(HostedProvider):
     def recognizes(self, base_url: str) -> bool:
         return bool(re.search(r"/v1/messages/?(\?|\s*$)", base_url))
 
+    def listing(self, model: ModelSettings) -> tuple[str, dict[str, str]]:
+        headers = {"X-Api-Key": model.key, "anthropic-version": "2023-06-01"}
+        url = f"{model.address.removesuffix('/v1')}/v1/models?limit=1000"
+        return url, headers | model.request_headers
+
     def create(self, model: ModelSettings, adaptations: "Adaptations | None") -> "Model":
         from sayso.adapters.models.anthropic.model import AnthropicModel
 

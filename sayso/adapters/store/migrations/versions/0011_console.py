@@ -8,6 +8,7 @@ down_revision = "0010"
 
 
 def upgrade() -> None:
+    _stored_settings()
     _settled_requests()
     _single_sign_on()
     _members()
@@ -58,3 +59,13 @@ def _conversations() -> None:
     # A stored plan begins with `{"id":"` and 32 digits. Parsing it would fail on a damaged row.
     op.execute('UPDATE runs SET plan_id = substr("plan", 8, 32) WHERE "plan" IS NOT NULL')
     op.execute("CREATE INDEX ix_runs_plan_id ON runs (plan_id) WHERE plan_id IS NOT NULL")
+
+
+def _stored_settings() -> None:
+    texts = ("tenant", "kind", "name", "fields", "secrets")
+    op.create_table(
+        "stored_settings",
+        *(sa.Column(name, sa.Text, nullable=False) for name in texts),
+        sa.Column("position", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.PrimaryKeyConstraint("kind", "name"),
+    )

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import orjson
 
-from sayso.cli.guard_trial import TrialCall
 from sayso.config import Settings
 from sayso.runtime.approvals.guard import Asker, Guard, Rule, Verdict, with_single_rights
 from sayso.runtime.core.records import Names
 from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.values import GROUP, WEB, Json, as_written
 from sayso.runtime.ports.tool import CallInfo
+from sayso.wiring.guard_trial import TrialCall
 
 _ACTIONS = {"allow": "ALLOW: it runs", "ask": "ASK: it waits for approval", "deny": "DENY"}
 MAX_MISSES = 20
@@ -46,7 +46,8 @@ def explain(settings: Settings, rules: Guard, tried: TrialCall) -> Iterator[str]
         if not missed or misses <= MAX_MISSES:
             pattern = f" {_json_text(dict(rule.match))}" if rule.match else ""
             pattern += f" with the words {' '.join(rule.words)}" if rule.words else ""
-            yield f"  rule {number} ({rule.action} {rule.tool}{pattern}): {finding}"
+            source = f", {label} in the console" if (label := settings.console_name(number)) else ""
+            yield f"  rule {number}{source} ({rule.action} {rule.tool}{pattern}): {finding}"
     if misses > MAX_MISSES:
         yield f"  and {misses - MAX_MISSES} more rules that do not match"
 

@@ -1,18 +1,20 @@
 """Describes and judges calls as the gateway would, without running them or starting a server."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import orjson
 
-from sayso.cli.data import revision, shared_transaction
 from sayso.config import Settings
 from sayso.runtime.admin.agents import FIRST_NAME
 from sayso.runtime.approvals.guard import Asker, Guard, Verdict, strictest
 from sayso.runtime.core.errors import Invalid, NotFound
+from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent
 from sayso.runtime.core.values import FIRST_AGENT, WEB, Address, Json, Person
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
+from sayso.runtime.tools.toolbox import Toolbox
 from sayso.wiring import mcp, stand_ins
 from sayso.wiring.guard import guard
 from sayso.wiring.tools import toolbox
@@ -35,15 +37,14 @@ class TrialCall:
 
 
 class Trial:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, agents: Sequence[Agent], tools: Toolbox | None = None
+    ) -> None:
+        """`tools` are those of a running gateway. By default, they are built anew."""
         self.settings, self._workspaces = settings, build_workspaces(settings)
-        self.tools = toolbox(settings)
-        stand_ins.add_search_tools(self.tools)
-        self.rules = guard(settings, self.tools)
-        self._agents: list[Agent] = []
-        if revision(settings):
-            with shared_transaction(settings, write=False) as tx:
-                self._agents = tx.agents.find(order="id")
+        if tools is None:
+            stand_ins.add_search_tools(tools := toolbox(settings))
+        self.tools, self.rules, self._agents = tools, guard(settings, tools), agents
 
     def typed_call(
         self, tool: str, arguments: Json, person: str, agent: str, tenant: str, chat: str | None
@@ -67,7 +68,12 @@ class Trial:
         if (tool := self.tools.get(name)) is None:
             if not name.startswith(tuple(mcp.prefixes(self.settings))):
                 known = ", ".join(self.tools)
-                raise NotFound(f"There is no tool called {name!r}. There is: {known}.")
+                why = Text(
+                    "There is no tool called {name}. There is: {known}.",
+                    name=repr(name),
+                    known=known,
+                )
+                raise NotFound(why, field="tool")
             return TrialCall(
                 ToolSpec(name, "", {}), CallInfo(arguments), asker, area.kind == "copy"
             )
@@ -79,7 +85,8 @@ class Trial:
         try:
             info = tool.describe_call(arguments, context)
         except ToolError as error:
-            raise Invalid(f"The tool refuses this before any rule is tried. {error}") from None
+            why = Text("The tool refuses this before any rule is tried. {error}", error=error)
+            raise Invalid(why, field="arguments") from None
         return TrialCall(tool.spec, info, asker, area.kind == "copy")
 
     @staticmethod
@@ -87,7 +94,10 @@ class Trial:
         channel, _, own_id = text.partition(":")
         if channel not in channels or not own_id:
             known = ", ".join(channels) or "none"
-            raise Invalid(f"A {what} is CHANNEL:ID, where CHANNEL is one of: {known}.")
+            why = Text(
+                "A {what} is CHANNEL:ID, where CHANNEL is one of: {known}.", what=what, known=known
+            )
+            raise Invalid(why, field=what)
         return channel, own_id
 
     def _agent(self, tenant: str, name: str) -> Agent:
@@ -99,7 +109,13 @@ class Trial:
             if name.casefold() in (str(agent.id), agent.name.casefold()):
                 return agent
         names = ", ".join(agent.name for agent in agents) or "none"
-        raise NotFound(f"The tenant {tenant} has no agent {name!r}. It has: {names}.")
+        why = Text(
+            "The tenant {tenant} has no agent {name}. It has: {names}.",
+            tenant=tenant,
+            name=repr(name),
+            names=names,
+        )
+        raise NotFound(why, field="agent")
 
 
 def _with_declared_types(tool: Tool, given: Json) -> Json:
