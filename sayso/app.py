@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from sayso import datadir
+from sayso.adapters.audit_search.index import StoredAuditIndex
 from sayso.adapters.backups import LocalBackups
 from sayso.adapters.telemetry.metrics import Metrics
 from sayso.channels.runner import ChannelRunner
@@ -144,6 +145,7 @@ async def _build_engine(
         unpacker=services.unpacker(settings, backend.store, config.workspaces),
         knowledge=knowledge,
         search=search,
+        audit_index=StoredAuditIndex(backend.store),
         backups=LocalBackups(settings.data_dir),
         agent_references=agent_references(settings),
     )

@@ -36,6 +36,7 @@ from sayso.runtime.execution.turn import Services
 from sayso.runtime.execution.worker import do_next_run
 from sayso.runtime.node.channels import ManagedChannel
 from sayso.runtime.node.local import LocalNode
+from sayso.runtime.ports.audit_search import AuditIndex
 from sayso.runtime.ports.cluster import GRACE_SECONDS
 from sayso.runtime.ports.knowledge import KnowledgeBases
 from sayso.runtime.ports.search import ConversationIndex
@@ -68,6 +69,7 @@ class Engine:
         queue: Queue,
         node: LocalNode,
         guard: Guard,
+        audit_index: AuditIndex,
         unpacker: Unpacker | None = None,
         knowledge: KnowledgeBases | None = None,
         search: ConversationIndex | None = None,
@@ -76,6 +78,7 @@ class Engine:
     ) -> None:
         self.config, self.store, self.node = config, store, node
         self.guard, self.knowledge, self.search = guard, knowledge, search
+        self.audit_index = audit_index
         self.transactions = transactions = Transactions(store, config, node)
         self.write, self.write_with_retry = transactions.write, transactions.write_with_retry
         self.read = store.read
@@ -148,6 +151,7 @@ class Engine:
             "copies": self._idle_copies.run,
             "schedules": self._scheduler.run,
             "clock": self._clock_watch.run,
+            "audit index": self.audit_index.run,
             "background commands": self.background.run,
         }
         if self.search:

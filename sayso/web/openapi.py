@@ -14,6 +14,7 @@ from quart import Quart
 from sayso.runtime.admin import tokens
 from sayso.runtime.core.values import Json
 from sayso.web import auth, event_schemas, tickets, uploads
+from sayso.web.csv_files import CsvFile
 from sayso.web.http import PICTURES, Bare, Bytes, Download, Envelope, EventStream
 from sayso.web.router import PLACEHOLDER, Handler, Routes
 
@@ -175,6 +176,8 @@ def _response_content(result: Any, schemas: _Schemas) -> Json:
             }
         elif option is Download:
             content |= {kind: {"schema": _BINARY} for kind in (_OCTETS, *sorted(PICTURES))}
+        elif option is CsvFile:
+            content["text/csv"] = {"schema": _TEXT}
         elif option is EventStream:
             content["text/event-stream"] = {"schema": _event(schemas)}
         # A stream of other events, annotated with their description.

@@ -7,7 +7,8 @@
 A parameter comes from the path if the URL rule names it, from the body (a `Body` or `Bytes`)
 if it is called `body`, and from a header if it is annotated with `Header`. Any other parameter is a
 query parameter, named in camelCase. A request with a query parameter that the handler does not name
-is refused. The return type is `Envelope`, `Bare`, `EventStream` or `Download`, or a union of them.
+is refused. The return type is `Envelope`, `Bare`, `EventStream`, `Download` or `CsvFile`, or a
+union of them.
 """
 
 import inspect

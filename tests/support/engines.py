@@ -1,5 +1,6 @@
 """An engine with no gateway around it, for tests and benchmarks of the runtime alone."""
 
+from sayso.adapters.audit_search.index import StoredAuditIndex
 from sayso.adapters.cron import CronCalendar
 from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.tools.confinement import Protected
@@ -34,7 +35,10 @@ def bare_engine(store, model, tools, folder, limits, rules=()):
         check_schedule=lambda *_: None,
     )
     node = LocalNode(Hub(secrets), limits.max_concurrent_runs)
-    return Engine(config, store=store, queue=MemoryQueue(), node=node, guard=Guard(rules))
+    index = StoredAuditIndex(store)
+    return Engine(
+        config, store=store, queue=MemoryQueue(), node=node, guard=Guard(rules), audit_index=index
+    )
 
 
 async def chat(engine, message):

@@ -1,4 +1,6 @@
-"""Long cards, the order of a turn, and a run's buttons, in a real browser."""
+"""Long cards, the order of a turn, a run's buttons and the audit search, in a real browser."""
+
+import re
 
 from playwright.async_api import expect
 
@@ -78,3 +80,31 @@ async def test_a_run_is_stopped_retried_and_approved_on_its_page(world, page):
     await expect(page.locator("#figures")).to_contain_text("Completed")
     await expect(page.locator("#bars")).to_contain_text("Approved by admin")
     assert run["runId"] not in page.url and world.marks("m") == 1
+
+
+async def test_who_approved_that_command_takes_one_search_and_is_exported(world, page):
+    await enter(world, page)
+    ada = await client(world, "ada", "approver")
+    for name in ("wanted", "other"):
+        world.model.on("go", mark(name), "done")
+        await ada.decide(run := await world.api.chat("go"))
+        await world.api.reaches(run, "COMPLETED")
+    await page.goto(f"{world.api.url}/console/audit")
+    await page.get_by_label("Text").fill("WANTED")
+    await button(page, "Yesterday").click()
+    await expect(page.get_by_text("Nothing matches")).to_be_visible()
+    await page.wait_for_load_state()
+    await button(page, "Today").click()
+    row = page.locator("#entries > details > summary")
+    await expect(row).to_contain_text(
+        re.compile(r"echo ran >> wanted\s+Done.*Approved\s+✓ web:ada", re.S)
+    )
+    async with page.expect_download() as download:
+        await page.get_by_role("link", name="Export CSV").click()
+    text = (await (await download.value).path()).read_text()
+    assert "wanted" in text and "other" not in text
+
+    await page.goto(f"{world.api.url}/console/usage")
+    async with page.expect_download() as download:
+        await page.locator("#by-person").get_by_role("link", name="Export CSV").click()
+    assert "web:admin" in (await (await download.value).path()).read_text()

@@ -213,7 +213,9 @@ def rewrite_file(path: Path) -> None:
     """
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute("PRAGMA secure_delete = ON")
-        indexes = "SELECT name FROM sqlite_master WHERE name IN ('fts', 'fts_messages')"
+        indexes = (
+            "SELECT name FROM sqlite_master WHERE name IN ('fts', 'fts_messages', 'fts_audit')"
+        )
         for [name] in database.execute(indexes).fetchall():
             database.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
         database.execute("VACUUM")

@@ -94,6 +94,9 @@ class Rows(Generic[T]):
     def distinct(self, field: str, **where: object) -> list[Any]:
         return [value for [value] in self._fetch("distinct", where, (field,))]
 
+    def sums(self, by: str, *fields: str, **where: object) -> dict[Any, tuple[float, ...]]:
+        return {key: tuple(sums) for key, *sums in self._fetch("sums", where, (by, *fields))}
+
     def add(self, *rows: T) -> None:
         if rows:
             statement = compile_statement(self._dialect, self._table, "insert", (), self._inserted)

@@ -209,6 +209,14 @@ table(
     index("tenant seq"),
     index("actor kind tenant seq"),
 )
+table(
+    "audit_groups",
+    records.AuditGroup,
+    "seq",
+    index("last_seq"),
+    index("last_at first_at seq"),
+    index("is_stale"),
+)
 table("audit_queue", records.QueuedAuditEntry, "id")
 table("tokens", records.Token, "hash", index("person_id"))
 table(
@@ -278,7 +286,7 @@ table(
 )
 table("files", SavedFile, "id", index("session_id"), index("path"), index("discarded id"))
 
-# SQLite's search indexes. `knowledge/fts/sqlite.py` fills the first, and triggers the second.
+# SQLite's search indexes. `knowledge/fts/sqlite.py` fills the first, and triggers the others.
 FTS5 = (
     "CREATE VIRTUAL TABLE fts USING fts5"
     "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)",
@@ -290,4 +298,13 @@ FTS5 = (
     "fts_messages (fts_messages, rowid, terms) VALUES ('delete', old.id, old.terms); END",
     "CREATE TRIGGER fts_messages_cascade AFTER DELETE ON entries BEGIN "
     "DELETE FROM message_terms WHERE session_id = old.session_id AND seq = old.seq; END",
+    "CREATE VIRTUAL TABLE fts_audit USING fts5"
+    "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)",
+    "CREATE TRIGGER fts_audit_add AFTER INSERT ON audit_groups BEGIN "
+    "INSERT INTO fts_audit (rowid, terms) VALUES (new.seq, new.terms); END",
+    "CREATE TRIGGER fts_audit_remove AFTER DELETE ON audit_groups BEGIN INSERT INTO "
+    "fts_audit (fts_audit, rowid, terms) VALUES ('delete', old.seq, old.terms); END",
+    "CREATE TRIGGER fts_audit_change AFTER UPDATE ON audit_groups BEGIN INSERT INTO "
+    "fts_audit (fts_audit, rowid, terms) VALUES ('delete', old.seq, old.terms); "
+    "INSERT INTO fts_audit (rowid, terms) VALUES (new.seq, new.terms); END",
 )

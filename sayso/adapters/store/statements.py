@@ -21,7 +21,17 @@ from sayso.adapters.store import message_templates
 from sayso.runtime.ports.store import Above, Below, Between, Containing
 
 Verb = Literal[
-    "select", "pluck", "lock", "claim", "count", "distinct", "insert", "put", "update", "delete"
+    "select",
+    "pluck",
+    "lock",
+    "claim",
+    "count",
+    "distinct",
+    "sums",
+    "insert",
+    "put",
+    "update",
+    "delete",
 ]
 # A WHERE clause without its values: each field, with its kind of test or its number of choices.
 Shape = tuple[tuple[str, type | int], ...]
@@ -156,6 +166,10 @@ def _build(
             return sa.select(sa.func.count()).select_from(table).where(*conditions)
         case "distinct":
             return sa.select(table.c[fields[0]]).where(*conditions).distinct()
+        case "sums":
+            by, *summed = (table.c[name] for name in fields)
+            sums = (sa.cast(sa.func.sum(column), column.type) for column in summed)
+            return sa.select(by, *sums).where(*conditions).group_by(by)
         case "lock" | "claim":
             return record.where(*conditions).with_for_update(skip_locked=verb == "claim")
         case "pluck":

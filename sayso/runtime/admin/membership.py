@@ -1,11 +1,11 @@
 """Adds and removes people, and links the accounts that belong to one person."""
 
-from sayso.runtime.admin import single_sign_on, tokens
+from sayso.runtime.admin import tokens
 from sayso.runtime.approvals import grants
 from sayso.runtime.core import clock, versions
 from sayso.runtime.core.errors import Conflict, Forbidden, Invalid, NotFound, for_field
 from sayso.runtime.core.i18n import Text, tr
-from sayso.runtime.core.records import Account, Member, Token
+from sayso.runtime.core.records import Account, Member
 from sayso.runtime.core.states import UNFINISHED
 from sayso.runtime.core.values import (
     DEFAULT_TENANT,
@@ -66,22 +66,6 @@ def editable(person: Json) -> object:
     return person["role"], person["linked"]
 
 
-def name_of(tx: Tx, tenant: str, person_id: str) -> str | None:
-    """Return an account's latest known name, unless that only repeats its id."""
-    channel, _, user = person_id.partition(":")
-    runs = tx.runs.find(tenant=tenant, sender_id=person_id, order="-id", limit=1)
-    member = tx.members.get(tenant=tenant, channel=channel, user=user)
-    names = [*(run.sender.name for run in runs), member.name if member else ""]
-    if token := sign_on_token(tx, tenant, person_id):
-        names.insert(0, token.person.name)
-    return next((name for name in names if name not in ("", user)), None)
-
-
-def sign_on_token(tx: Tx, tenant: str, person_id: str) -> Token | None:
-    """Return the token that stands for an account's single sign-on, which only one tenant has."""
-    return single_sign_on.token_of(tx, person_id) if tenant == DEFAULT_TENANT else None
-
-
 def is_erased(tx: Tx, tenant: str, person_id: str) -> bool:
     channel, _, user = person_id.partition(":")
     return bool(tx.members.count(tenant=tenant, channel=channel, user=user, erased=True))
@@ -100,7 +84,7 @@ def _describe(tx: Tx, tenant: str, people: identity.People, person_id: str) -> J
         role = people.role(tx, channel, user) if tenant == DEFAULT_TENANT else None
     return {
         "id": person_id,
-        "name": name_of(tx, tenant, person_id),
+        "name": identity.name_of(tx, tenant, person_id),
         "role": "removed" if identity.is_removed(tx, tenant, person_id) else role or "no access",
         "linked": identity.accounts(tx, tenant, person_id)[1:],
     }
@@ -109,7 +93,9 @@ def _describe(tx: Tx, tenant: str, people: identity.People, person_id: str) -> J
 def add(work: UnitOfWork, by: Person, person_id: str) -> None:
     """Let someone chat. A person who was removed gets back the role that the settings give them."""
     channel, user = lock_for_admin(work, by, person_id)
-    if channel == WEB and not (by.hosts and single_sign_on.token_of(work.tx, person_id)):
+    if channel == WEB and not (
+        by.hosts and identity.sign_on_token(work.tx, DEFAULT_TENANT, person_id)
+    ):
         raise Invalid("Someone who comes by token is let in by making them one.")
     where: Json = {"tenant": by.tenant, "channel": channel, "user": user}
     work.tx.members.delete(role="removed", **where)

@@ -23,7 +23,7 @@ def why_fixed(tx: Tx, by: Person, people: identity.People, person_id: str) -> st
     if person_id == OPERATOR.id:
         return Text("Whoever holds the admin token is an admin.")
     if channel == WEB:
-        token = membership.sign_on_token(tx, by.tenant, person_id)
+        token = identity.sign_on_token(tx, by.tenant, person_id)
         if token and token.expires_at > clock.now():
             return Text("Their groups at the provider of single sign-on decide their role.")
         return None

@@ -35,7 +35,10 @@ def sign_in(work: UnitOfWork, who: Identity, sso: SingleSignOn, guard: Guard) ->
     person = Person(WEB, who.user, who.name, role or "member")
     identity.lock_membership(tx, DEFAULT_TENANT)
     identity.lock_as_subject(tx, DEFAULT_TENANT, person.id)
-    earlier, subject = token_of(tx, person.id), f"{sso.issuer} {who.subject}"
+    earlier, subject = (
+        identity.sign_on_token(tx, DEFAULT_TENANT, person.id),
+        f"{sso.issuer} {who.subject}",
+    )
     if refusal := _why_not_theirs(tx, person, subject, earlier):
         work.audit("sign_in_refused", SAYSO, person=person.id, reason=refusal)
         return Forbidden(refusal)
@@ -71,12 +74,6 @@ def apply_settings(work: UnitOfWork) -> None:
             theirs = [group for group in known if group.startswith(_GROUP_PREFIX)]
             role = sso.role_for([group.removeprefix(_GROUP_PREFIX) for group in theirs])
         _set_role(work, token, role)
-
-
-def token_of(tx: Tx, person_id: str) -> Token | None:
-    """Return the token that stands for this person's single sign-on, even if it has expired."""
-    found = tx.tokens.find(tenant=DEFAULT_TENANT, person_id=person_id, subject=Above(""))
-    return found[0] if found else None
 
 
 def _set_role(work: UnitOfWork, token: Token, role: Role | None) -> None:

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import orjson
 
+from sayso.runtime.audit import groups
 from sayso.runtime.core import clock
 from sayso.runtime.core.records import AuditEntry, QueuedAuditEntry
 from sayso.runtime.core.values import Json, fix_surrogates, iso_time
@@ -71,6 +72,7 @@ def erase_person(tx: Tx, tenant: str, person_id: str, by: str) -> None:
     """Erase a person's text from all their entries, and record the erasure."""
     link_queued(tx)
     tx.audit.update({"tenant": tenant, "actor": person_id}, text=None, salt=None)
+    groups.forget_person(tx, tenant, person_id)
     # This bypasses the queue, so that the entry directly follows the text that it accounts for.
     _link(tx, [_new_entry(tenant, "erasure", by, {"person": person_id})])
 
@@ -90,6 +92,7 @@ def erase_old(tx: Tx, tenant: str, before: float) -> bool:
     if old:
         for seq in old:
             tx.audit.update({"seq": seq}, text=None, salt=None)
+        groups.forget_between(tx, done, old[-1])
         _link(tx, [_new_entry(tenant, "retention", SAYSO, {"through": old[-1]})])
     return bool(old)
 

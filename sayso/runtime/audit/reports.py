@@ -1,7 +1,5 @@
 """Verifies the audit log, and exports it as JSON Lines or CSV."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
@@ -9,7 +7,8 @@ from typing import Any
 
 import orjson
 
-from sayso.runtime.audit import chain
+from sayso.runtime.audit import chain, groups
+from sayso.runtime.core import spreadsheet
 from sayso.runtime.core.errors import Conflict, Invalid
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import AuditEntry
@@ -17,8 +16,6 @@ from sayso.runtime.core.values import Json
 from sayso.runtime.ports.store import Above, Tx
 
 _COLUMNS = [field.name for field in fields(AuditEntry)]
-# Cells that a spreadsheet would read as a formula, or that start with the escaping quote itself.
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|['\t\r\n]")
 
 
 def entries(tx: Tx, **where: Any) -> Iterator[AuditEntry]:
@@ -83,19 +80,24 @@ def verify(log: Iterable[AuditEntry], head: str | None = None) -> str | None:
 
 
 def view(entry: AuditEntry) -> Json:
-    return {name: getattr(entry, name) for name in _COLUMNS} | {"facts": orjson.loads(entry.facts)}
+    return {name: getattr(entry, name) for name in _COLUMNS} | {"facts": groups.facts_of(entry)}
 
 
 def brief(entry: AuditEntry) -> Json:
-    """Summarise an entry for a terminal, with long ids cut to the length that cards show."""
-    facts = [
+    """Summarise an entry for a terminal."""
+    what = gist(orjson.loads(entry.facts), entry.text)
+    return {"seq": entry.seq, "at": entry.at, "kind": entry.kind, "by": entry.actor, "what": what}
+
+
+def gist(facts: Json, text: str | None) -> str:
+    """Put an entry's facts and text on a line, with long ids cut to the length that cards show."""
+    named = [
         f"{name}={value if isinstance(value, str) else orjson.dumps(value).decode()}"
-        for name, value in orjson.loads(entry.facts).items()
+        for name, value in facts.items()
         if name not in ("run", "call", "digest") and value not in (None, [])
     ]
-    what = re.sub(r"\b([0-9a-f]{8})[0-9a-f]{16}\b", r"\1", " ".join(facts))
-    what = f"{what} {entry.text or ''}"[:300]
-    return {"seq": entry.seq, "at": entry.at, "kind": entry.kind, "by": entry.actor, "what": what}
+    what = re.sub(r"\b([0-9a-f]{8})[0-9a-f]{16}\b", r"\1", " ".join(named))
+    return f"{what} {text or ''}"[:300]
 
 
 def json_lines(log: Iterable[AuditEntry]) -> Iterator[bytes]:
@@ -103,11 +105,9 @@ def json_lines(log: Iterable[AuditEntry]) -> Iterator[bytes]:
 
 
 def csv_lines(log: Iterable[AuditEntry]) -> Iterator[bytes]:
-    """Yield CSV, starting with the byte-order mark by which spreadsheets recognise UTF-8."""
-    yield _row(_COLUMNS).encode("utf-8-sig")
+    yield spreadsheet.BYTE_ORDER_MARK + spreadsheet.lines([_COLUMNS])
     for entry in log:
-        cells = (str(getattr(entry, name) or "") for name in _COLUMNS)
-        yield _row("'" + cell if _FORMULA.match(cell) else cell for cell in cells).encode()
+        yield spreadsheet.lines([[getattr(entry, name) for name in _COLUMNS]])
 
 
 def _parse_head(head: str) -> tuple[int, str]:
@@ -116,9 +116,3 @@ def _parse_head(head: str) -> tuple[int, str]:
             "A head is NUMBER:HASH, as an earlier `sayso audit verify` printed it.", field="head"
         )
     return int(found[1]), found[2]
-
-
-def _row(cells: Iterable[str]) -> str:
-    line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
-    return line.getvalue()

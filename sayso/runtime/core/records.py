@@ -859,6 +859,20 @@ class AuditEntry:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class AuditGroup:
+    """A row of the audit log's search index: the entries about one call, or one other entry."""
+
+    seq: int  # That of its first own entry.
+    tenant: str
+    last_seq: int
+    entries: tuple[int, ...]  # Any below `seq` are the earlier votes or the grant that allowed it.
+    first_at: str
+    last_at: str
+    terms: str  # Its labels and its distinct words, separated by spaces.
+    is_stale: bool = False  # Some of its text was erased, and it has no terms until it is indexed.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class QueuedAuditEntry:
     """An audit entry that was committed with its action, and is not in the chain yet."""
 

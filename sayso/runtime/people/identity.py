@@ -7,7 +7,7 @@ from typing import get_args
 from sayso.runtime.core import clock
 from sayso.runtime.core.chat_profile import NO_PROFILE, ChatProfile
 from sayso.runtime.core.errors import Forbidden
-from sayso.runtime.core.records import Grant, Session
+from sayso.runtime.core.records import Grant, Session, Token
 from sayso.runtime.core.values import (
     DEFAULT_TENANT,
     FIRST_AGENT,
@@ -196,6 +196,23 @@ def accounts(tx: Tx, tenant: str, person_id: str) -> tuple[str, ...]:
         if person_id in linked:  # Otherwise the accounts were linked anew between the two reads.
             return (person_id, *(other for other in linked if other != person_id))
     return (person_id,)
+
+
+def name_of(tx: Tx, tenant: str, person_id: str) -> str | None:
+    """Return an account's latest known name, unless that only repeats its id."""
+    channel, _, user = person_id.partition(":")
+    runs = tx.runs.find(tenant=tenant, sender_id=person_id, order="-id", limit=1)
+    member = tx.members.get(tenant=tenant, channel=channel, user=user)
+    names = [*(run.sender.name for run in runs), member.name if member else ""]
+    if token := sign_on_token(tx, tenant, person_id):
+        names.insert(0, token.person.name)
+    return next((name for name in names if name not in ("", user)), None)
+
+
+def sign_on_token(tx: Tx, tenant: str, person_id: str) -> Token | None:
+    """Return the token that stands for an account's single sign-on, even if it has expired."""
+    found = tx.tokens.find(tenant=tenant, person_id=person_id, subject=Above(""))
+    return found[0] if found else None
 
 
 def count_people(tx: Tx, tenant: str, person_ids: Iterable[str]) -> int:

@@ -79,6 +79,9 @@ class Rows(Protocol[T]):
 
     def distinct(self, field: str, **where: object) -> list[Any]: ...
 
+    def sums(self, by: str, *fields: str, **where: object) -> dict[Any, tuple[float, ...]]:
+        """Return the sums of these fields for each value of the field `by`."""
+
     def add(self, *rows: T) -> None: ...
 
     def put(self, row: T) -> None:
@@ -141,6 +144,7 @@ class Tx(Protocol):
     accounts: Rows[records.Account]
     pairings: Rows[records.Pairing]
     audit: Rows[records.AuditEntry]
+    audit_groups: Rows[records.AuditGroup]
     audit_queue: Rows[records.QueuedAuditEntry]
     tokens: Rows[records.Token]
     spending: SpendingRows

@@ -145,10 +145,10 @@ def decisions(
 
 
 def newest_decisions(
-    tx: Tx, viewer: Person, status: str | None, before: str | None, batch_size: int
+    tx: Tx, viewer: Person, status: str | None, before: str | None, batch_size: int, **where: object
 ) -> Iterator[Decision]:
     """Yield the decisions that the viewer may see, newest first."""
-    where = tenant_filter(viewer) | ({"status": status} if status else {})
+    where |= tenant_filter(viewer) | ({"status": status} if status else {})
     cursor = decision(tx, viewer, before) if before else None
     return (d for d in _decisions_before(tx, where, cursor, batch_size) if may_see(tx, viewer, d))
 

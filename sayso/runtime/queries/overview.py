@@ -1,12 +1,12 @@
-"""Queries about a whole tenant or gateway: the audit log, usage, tenants and the nodes' load."""
+"""Queries about a whole tenant or gateway: the audit log, tenants and the nodes' load."""
 
 from collections.abc import Iterable
 
 from sayso.runtime.audit import reports
-from sayso.runtime.core.records import AuditEntry, Spending
+from sayso.runtime.core.records import AuditEntry
 from sayso.runtime.core.states import WORKING
 from sayso.runtime.core.values import OPERATOR, Person
-from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.queries import visibility
 
 
@@ -16,28 +16,10 @@ def audit_after(tx: Tx, viewer: Person, after: int, limit: int) -> list[AuditEnt
     return tx.audit.find(order="seq", limit=limit, seq=Above(after), **where)
 
 
-def latest_audit(tx: Tx, viewer: Person, kind: str, before: int, limit: int) -> list[AuditEntry]:
-    """List the audit entries of the tenant that the viewer is acting in, newest first.
-
-    An empty `kind` means all kinds, and a `before` of 0 means the first page.
-    """
-    where = visibility.audit_entries(viewer) | visibility.own_tenant(viewer)
-    if kind:
-        where["kind"] = kind
-    if before:
-        where["seq"] = Below(before)
-    return tx.audit.find(order="-seq", limit=limit, **where)
-
-
 def verify_audit(tx: Tx, viewer: Person, earlier_head: str | None) -> str | None:
     """Verify the whole audit chain and return its head. Raises `Conflict` at the first fault."""
     visibility.require_audit_verifier(viewer)
     return reports.verify(reports.entries(tx), earlier_head)
-
-
-def spending(tx: Tx, viewer: Person, days: Iterable[int]) -> list[Spending]:
-    """Return the usage counters for these days. One holder may have several rows for a day."""
-    return tx.spending.find(day=tuple(days), **visibility.spending(tx, viewer))
 
 
 def tenants(tx: Tx, viewer: Person) -> set[str]:

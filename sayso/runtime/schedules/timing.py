@@ -37,7 +37,7 @@ def parse(
     if sum(map(bool, (cron, at, in_seconds, webhook))) != 1:
         raise Invalid("Give exactly one of: a cron line, a time, a delay above 0, a webhook.")
     with for_field("timezone"):
-        zone = _parse_zone(timezone or calendar.default_zone())
+        zone = parse_zone(timezone or calendar.default_zone())
     if cron:
         with for_field("cron"):
             calendar.times(cron, zone, now)
@@ -102,7 +102,7 @@ def _parse_time(text: str, zone: ZoneInfo) -> float:
     return (timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=zone)).timestamp()
 
 
-def _parse_zone(name: str) -> ZoneInfo:
+def parse_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):

@@ -1,15 +1,26 @@
-"""Routes for grants, budgets and the audit log."""
+"""Routes for grants, budgets, usage and the audit log."""
+
+from collections.abc import AsyncIterator
+from datetime import date
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from sayso.runtime.admin import agents
 from sayso.runtime.approvals import grants
 from sayso.runtime.audit import reports
 from sayso.runtime.core import views
+from sayso.runtime.core.errors import Forbidden
+from sayso.runtime.core.records import CallStatus
+from sayso.runtime.core.spreadsheet import Cell
 from sayso.runtime.core.values import Json
-from sayso.runtime.queries import overview, visibility
+from sayso.runtime.queries import audit_search, overview, usage, visibility
 from sayso.runtime.runs import budget
 from sayso.runtime.unit_of_work import UnitOfWork
-from sayso.web import schemas
+from sayso.web import csv_files, schemas
+from sayso.web.audit_search import Kind, Since, ToolName, Until, Who, Words, Zone, prepare
 from sayso.web.auth import caller, read_as_caller, write_as_caller
+from sayso.web.csv_files import CsvFile
 from sayso.web.http import AGENT_ID, Body, Envelope, engine, envelope
 from sayso.web.pagination import After, AfterNumber, Limit, page_after
 from sayso.web.router import Routes
@@ -18,6 +29,9 @@ from sayso.web.schemas import Schema, Timestamp
 routes = Routes("oversight", "/api/v1")
 
 AUDIT_PAGE = 200
+
+Before = Annotated[int, Field(ge=0, lt=2**53, description="The oldest `seq` that you have.")]
+Days = Annotated[int, Field(ge=1, le=366, description="How many UTC days, ending with today.")]
 
 
 class Whose(Body):
@@ -56,6 +70,40 @@ class AuditEntry(Schema):
     hash: str
 
 
+class AuditVote(Schema):
+    person: str
+    name: str | None
+    choice: str
+    reason: str | None
+    at: Timestamp
+    counts: bool = Field(description="False if it lapsed, or an edit replaced its request.")
+
+
+class AuditGroup(Schema):
+    """One call with its request, votes and result, or else one entry that concerns no call."""
+
+    seq: int = Field(description="That of its first entry, as are `at`, `kind` and `person`.")
+    at: Timestamp
+    kind: str
+    person: str
+    name: str | None
+    run_id: str | None
+    tool: str | None
+    text: str | None = Field(description="The call's arguments as JSON, or the entry's text.")
+    decision: str | None = Field(description="The status of its latest request.")
+    votes: list[AuditVote]
+    granted_by: str | None = Field(description="Who gave the grant that allowed the call.")
+    status: Literal["waiting", "running", CallStatus] | None
+    entries: list[AuditEntry]
+
+
+class Share(Schema):
+    id: str | None = Field(description="A UTC date, or an id. It is null for erased people.")
+    name: str | None
+    tokens: int
+    cost: float
+
+
 @routes.get("/grants")
 async def list_grants(
     after: After = "", limit: Limit | None = None
@@ -92,6 +140,71 @@ async def extend_budgets(agent_id: int, body: Whose) -> Envelope[None]:
         lambda w: budget.extend_for(w, by, person_id, agents.get(w.tx, by, agent_id))
     )
     return envelope()
+
+
+@routes.get("/usage")
+async def list_usage(by: usage.Grouping = "day", days: Days = 30) -> Envelope[list[Share]]:
+    """Divide the tokens and cost of the last days. Anyone but an admin gets only their own."""
+    return envelope(await _shares(by, days))
+
+
+@routes.get("/usage/export")
+async def export_usage(by: usage.Grouping = "day", days: Days = 30) -> CsvFile:
+    """Download the rows of `GET /usage` as CSV."""
+    found = await _shares(by, days)
+
+    async def pages() -> AsyncIterator[list[tuple[Cell, ...]]]:
+        if by == "day":  # These are dates, which a spreadsheet should read as dates.
+            yield [(date.fromisoformat(s.id or ""), s.tokens, s.cost) for s in found]
+        else:
+            yield [(s.id or "(erased)", s.name, s.tokens, s.cost) for s in found]
+
+    columns = (by, "tokens", "cost") if by == "day" else (by, "name", "tokens", "cost")
+    return csv_files.download(f"usage-by-{by}", columns, pages())
+
+
+async def _shares(by: usage.Grouping, days: int) -> list[usage.Share]:
+    viewer = caller()
+    if by == "agent" and viewer.role != "admin":
+        raise Forbidden("Only an admin can see the usage of agents.")
+    return await engine().store.read(lambda tx: usage.shares(tx, viewer, days, by), in_thread=True)
+
+
+@routes.get("/audit/search")
+async def search_audit(
+    q: Words = "",
+    person: Who = "",
+    tool: ToolName = "",
+    kind: Kind = "",
+    since: Since = "",
+    until: Until = "",
+    zone: Zone = "UTC",
+    before: Before = 0,
+    limit: Limit = AUDIT_PAGE,
+) -> Envelope[list[AuditGroup]]:
+    """Find the latest calls and other entries that match all filters, oldest first. For admins.
+
+    A filter may match any entry of a group, so `person` finds a call by its asker or by a voter.
+    """
+    wanted = await prepare(q, person, tool, kind, since, until, zone)
+    found = await audit_search.find(engine().store, engine().audit_index, wanted, before, limit)
+    return envelope(found[::-1])
+
+
+@routes.get("/audit/export")
+async def export_audit(
+    q: Words = "",
+    person: Who = "",
+    tool: ToolName = "",
+    kind: Kind = "",
+    since: Since = "",
+    until: Until = "",
+    zone: Zone = "UTC",
+) -> CsvFile:
+    """Download all that `GET /audit/search` finds as CSV, newest first. For admins."""
+    wanted = await prepare(q, person, tool, kind, since, until, zone)
+    pages = await audit_search.export(engine().store, engine().audit_index, wanted)
+    return csv_files.download("audit", audit_search.COLUMNS, pages)
 
 
 @routes.get("/audit")

@@ -7,6 +7,7 @@ submits its forms, and `static/live.js` refreshes the elements that are marked `
 from sayso.web.console import (
     activity,
     agents,
+    audit,
     conversations,
     managed_settings,
     resources,
@@ -20,6 +21,7 @@ from sayso.web.console.pages import routes
 __all__ = [
     "activity",
     "agents",
+    "audit",
     "conversations",
     "managed_settings",
     "resources",

@@ -7,7 +7,6 @@ import orjson
 from sayso.runtime.approvals import voters
 from sayso.runtime.approvals.edit_fields import hint_for
 from sayso.runtime.core import clock
-from sayso.runtime.core.records import Decision
 from sayso.runtime.core.states import ENDED, Status
 from sayso.runtime.core.values import Json
 from sayso.runtime.execution import call_edits, request_log
@@ -17,7 +16,7 @@ from sayso.runtime.queries import listings, lookup, turns
 from sayso.runtime.runs import reruns
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console import waterfall
-from sayso.web.console.pages import FETCH_LIMIT, Rows, page, rows
+from sayso.web.console.pages import FETCH_LIMIT, page, rows
 from sayso.web.http import engine
 from sayso.web.page import timeline
 
@@ -30,13 +29,9 @@ async def approvals(cursor: str = "", others: bool = False) -> Json:
     """List the requests. With `others`, page through those that wait for someone else."""
     viewer = caller()
 
-    def waiting(tx: Tx, *, for_viewer: bool) -> Rows[Decision]:
-        before = cursor if cursor and for_viewer != others else None
-        found = requests.pending(tx, viewer, before, MAX_PENDING + 1, for_viewer=for_viewer)
-        return Rows(found[-MAX_PENDING:], found[1].id if len(found) > MAX_PENDING else None)
-
     def read(tx: Tx) -> Json:
-        pending, for_others = waiting(tx, for_viewer=True), waiting(tx, for_viewer=False)
+        pending = requests.for_viewer(tx, viewer, None if others else cursor, MAX_PENDING)
+        for_others = requests.for_others(tx, viewer, cursor if others else None, MAX_PENDING)
         return {
             "pending": pending,
             "for_others": for_others,

@@ -1,19 +1,18 @@
-"""Console pages for people, tokens, grants, the viewer's memory and account, and the audit log."""
+"""Console pages for people, tokens, grants, and the viewer's memory and account."""
 
 from sayso.runtime.admin import membership, pairing, roles
 from sayso.runtime.admin import tokens as issued
 from sayso.runtime.approvals import grants as granted
 from sayso.runtime.approvals import private_messages
-from sayso.runtime.audit import reports
 from sayso.runtime.core.values import Json
+from sayso.runtime.people import identity
 from sayso.runtime.people import memory as remembered
 from sayso.runtime.ports.store import Tx
-from sayso.runtime.queries import listings, overview
+from sayso.runtime.queries import listings
 from sayso.runtime.runs import connections
 from sayso.web.auth import caller, read_as_caller
 from sayso.web.console.pages import FETCH_LIMIT, page, rows, rows_after
 from sayso.web.http import engine
-from sayso.web.pagination import AfterNumber
 
 
 @page("/people", admins=True)
@@ -24,8 +23,8 @@ async def people(cursor: str = "") -> Json:
         return person | {
             "editable": membership.editable(person),
             "why_fixed": roles.why_fixed(tx, viewer, known, person["id"]),
-            "names": {one: membership.name_of(tx, viewer.tenant, one) for one in person["linked"]},
-            "signs_on": bool(membership.sign_on_token(tx, viewer.tenant, person["id"])),
+            "names": {one: identity.name_of(tx, viewer.tenant, one) for one in person["linked"]},
+            "signs_on": bool(identity.sign_on_token(tx, viewer.tenant, person["id"])),
             "erased": membership.is_erased(tx, viewer.tenant, person["id"]),
         }
 
@@ -62,13 +61,3 @@ async def account() -> Json:
         "connections": await read_as_caller(connections.list_for, config),
         "messages": await read_as_caller(private_messages.kept_for, config.cipher),
     }
-
-
-@page("/audit", admins=True)
-async def audit(kind: str = "", cursor: AfterNumber = 0) -> Json:
-    viewer = caller()
-    found = await engine().read_audit(
-        lambda tx: overview.latest_audit(tx, viewer, kind, cursor, FETCH_LIMIT)
-    )
-    entries = [reports.view(entry) | {"gist": reports.brief(entry)["what"]} for entry in found]
-    return {"entries": rows(entries, lambda entry: entry["seq"])}

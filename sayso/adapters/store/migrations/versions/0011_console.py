@@ -6,10 +6,28 @@ from alembic import op
 revision = "0011"
 down_revision = "0010"
 
+_AUDIT_SEARCH_ON_SQLITE = (
+    "CREATE VIRTUAL TABLE fts_audit USING fts5"
+    "(terms, content = '', detail = none, columnsize = 0, tokenize = ascii)",
+    "CREATE TRIGGER fts_audit_add AFTER INSERT ON audit_groups BEGIN "
+    "INSERT INTO fts_audit (rowid, terms) VALUES (new.seq, new.terms); END",
+    "CREATE TRIGGER fts_audit_remove AFTER DELETE ON audit_groups BEGIN INSERT INTO "
+    "fts_audit (fts_audit, rowid, terms) VALUES ('delete', old.seq, old.terms); END",
+    "CREATE TRIGGER fts_audit_change AFTER UPDATE ON audit_groups BEGIN INSERT INTO "
+    "fts_audit (fts_audit, rowid, terms) VALUES ('delete', old.seq, old.terms); "
+    "INSERT INTO fts_audit (rowid, terms) VALUES (new.seq, new.terms); END",
+)
+# For `audit_search/matching.py`. With `fastupdate`, each lookup would read a backlog.
+_AUDIT_SEARCH_ON_POSTGRES = (
+    "CREATE INDEX fts_audit ON audit_groups USING gin "
+    "(string_to_array(terms, ' ')) WITH (fastupdate = off)",
+)
+
 
 def upgrade() -> None:
     _stored_settings()
     _settled_requests()
+    _audit_search()
     _single_sign_on()
     _members()
     _conversations()
@@ -30,6 +48,24 @@ def _settled_requests() -> None:
     for columns in (["tenant", "settled_at"], ["tenant", "asker_id", "settled_at"]):
         op.create_index(f"ix_decisions_{'_'.join(columns)}", "decisions", columns)
     op.create_index("ix_audit_actor_kind_tenant_seq", "audit", ["actor", "kind", "tenant", "seq"])
+
+
+def _audit_search() -> None:
+    """Add the audit log's index. The gateway fills it in the background."""
+    integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+    texts = ("tenant", "entries", "first_at", "last_at", "terms")
+    op.create_table(
+        "audit_groups",
+        sa.Column("seq", integer, primary_key=True, autoincrement=False),
+        sa.Column("last_seq", integer, nullable=False),
+        *(sa.Column(name, sa.Text, nullable=False) for name in texts),
+        sa.Column("is_stale", sa.Boolean, nullable=False),
+    )
+    for columns in (["last_seq"], ["last_at", "first_at", "seq"], ["is_stale"]):
+        op.create_index(f"ix_audit_groups_{'_'.join(columns)}", "audit_groups", columns)
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    for statement in _AUDIT_SEARCH_ON_SQLITE if is_sqlite else _AUDIT_SEARCH_ON_POSTGRES:
+        op.execute(statement)
 
 
 def _single_sign_on() -> None:
