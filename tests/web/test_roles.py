@@ -1,5 +1,7 @@
 """Changing a person's role, and the People and Tokens pages."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
@@ -36,6 +38,14 @@ async def test_live_tokens_follow_the_role_but_a_weaker_one_is_never_raised(worl
         ("web:admin", {"person": "web:ada", "role": "admin", "before": "approver"}),
         ("web:admin", {"person": "web:ada", "role": "member", "before": "admin"}),
     ]
+
+
+@pytest.mark.both_databases
+async def test_two_admins_cannot_lower_each_other_at_once(world):
+    await world.start()
+    ada, bo = [await client(world, name, "admin", "acme") for name in ("ada", "bo")]
+    await asyncio.gather(give(ada, "web:bo", "member"), give(bo, "web:ada", "member"))
+    assert sorted(await token_roles(world.api)) == ["admin", "member"]
 
 
 async def test_a_role_gives_no_access_back_and_lifts_no_limit_on_agents(world):
@@ -83,6 +93,13 @@ async def test_a_chat_member_is_made_an_admin_beside_those_of_the_settings(world
     await give(world.api, member, "member")
     assert "You are a member" in await answer(im, im.member, "/whoami")
     assert world.rows("SELECT * FROM members") == []  # The settings alone give them access again.
+
+
+async def test_a_role_is_changed_on_the_command_line(world):
+    await world.start()
+    await client(world, "ada")
+    await world.command("people", "role", "web:ada", "approver")
+    assert await token_roles(world.api) == ["approver"]
 
 
 async def test_a_channel_keeps_its_last_admin(world):

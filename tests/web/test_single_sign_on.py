@@ -222,3 +222,13 @@ def test_settings_that_cannot_work_are_refused(world, table, told):
     world.configure(**table)
     with pytest.raises(config.SettingsError, match=told):
         config.load(world.config, {})
+
+
+async def test_people_shows_the_providers_name_and_leaves_the_role_to_it(world, provider):
+    api = await world.start()
+    await sign_in(world, provider, "ann", "staff")
+    refusal = await api.ask("PUT", f"/api/v1/people/{ANN}/role", {"role": "admin"})
+    assert (refusal["code"], await roles(world)) == (409, {ANN: "member"})
+    provider.claims["name"] = "Ann Lee"
+    async with (await new_browser(world, provider)).request("GET", "/login/sso"):
+        assert (await api.data("GET", f"/api/v1/people/{ANN}"))["name"] == "Ann Lee"

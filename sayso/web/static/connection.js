@@ -1,6 +1,8 @@
 // The event stream of updates. Each new connection starts with the page's full state.
 
+import { byId } from "./dom.js";
 import { showOffline } from "./frame.js";
+import { refresh } from "./live.js";
 
 const RETRY_MS = 1000;
 const SILENCE_MS = 25_000; // The server sends an update at least every ten seconds.
@@ -23,6 +25,7 @@ export function connect() {
   source.onmessage = ({ data }) => {
     clearTimeout(timer);
     timer = setTimeout(lost, SILENCE_MS);
+    if (!byId("offline").hidden) refresh(); // The stream does not cover the agent, the model or the menu.
     showOffline(false);
     listener(JSON.parse(data));
   };

@@ -1,4 +1,5 @@
-// Fetches the page again at intervals, and updates its title, its forms and its `data-live` elements.
+// Fetches the page again, and updates its title, its forms and its `data-live` elements.
+// That happens after each `data-every` seconds, and on a return to the tab unless that is "never".
 
 import { inTenant } from "./api.js";
 import { adopt, byId, partsOf, patch } from "./dom.js";
@@ -13,7 +14,7 @@ let timer;
 let latest = 0;
 
 for (const region of document.querySelectorAll("[data-live]")) adopt(region);
-document.addEventListener("visibilitychange", () => every && refresh());
+document.addEventListener("visibilitychange", () => document.body.dataset.every === "never" || refresh());
 later(every * 1000);
 
 export async function refresh() {
@@ -24,7 +25,7 @@ export async function refresh() {
   if (own !== latest) return;
   showOffline(!page);
   if (!page) return later(RETRY_MS);
-  // The menu and the forms were drawn for another person or role.
+  // The menu and the forms were drawn for another person, role or agent.
   if (page.body.dataset.drawnFor !== document.body.dataset.drawnFor) return location.reload();
   const places = new Map([...document.querySelectorAll(".card")].map((card) => [card, card.offsetTop]));
   showWaiting(Number(page.getElementById("waiting").textContent));
