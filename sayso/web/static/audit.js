@@ -9,7 +9,8 @@ for (const button of form.querySelectorAll("[data-days-ago]")) {
   button.addEventListener("click", () => {
     const day = new Date();
     day.setDate(day.getDate() - Number(button.dataset.daysAgo));
-    since.valueAsNumber = until.valueAsNumber = Date.UTC(day.getFullYear(), day.getMonth(), day.getDate());
+    const date = new Date(Date.UTC(day.getFullYear(), day.getMonth(), day.getDate()));
+    since.value = until.value = date.toISOString().slice(0, 10);
     form.requestSubmit();
   });
 }
