@@ -134,6 +134,7 @@ async def filled(world, messages):
     callers["approver"] = await client(world, "approver", "approver")
     await api.decide(run := await callers["user1"].chat("go"))
     await api.reaches(run, "COMPLETED")
+    await world.audit_linked()
     await world.stop()
     with world.transaction(write=True) as tx:
         middle = multiply(tx, run["runId"], messages // 4)
