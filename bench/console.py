@@ -90,8 +90,8 @@ def multiply(tx, run_id, size):
     return middle
 
 
-async def filled(world, size):
-    """A running gateway with so many runs, and a function that gives one page's CPU time in ms."""
+async def filled(world, fill, size):
+    """Fill a gateway to this size, and return a function that gives one page's CPU time in ms."""
     api = await world.spawn()
     world.model.on("Write the report", call("write_file", path="a", content="a"), "The report.")
     callers = {"admin": api} | {name: await client(world, name) for name in ("ada", "new")}
@@ -99,7 +99,7 @@ async def filled(world, size):
     await api.reaches(run, "COMPLETED")
     await world.stop()
     with database.transaction(world.data / "sayso.db", write=True) as tx:
-        middle = multiply(tx, run["runId"], size - 1)
+        middle = fill(tx, run["runId"], size)
     await world.spawn()
 
     async def cost(who, page):
@@ -110,7 +110,11 @@ async def filled(world, size):
         for _ in range(REQUESTS):
             async with callers[who].request("GET", path) as response:
                 assert response.status == 200, path
-                await response.read()
+                if response.content_type == "text/event-stream":  # Its first update has everything.
+                    while not (await response.content.readany()).endswith(b"}\n\n"):
+                        pass
+                else:
+                    await response.read()
         return (cpu_seconds(world.process.pid) - before) * 1000 / REQUESTS
 
     return cost
@@ -131,20 +135,24 @@ async def first_page(world):
     print(f"The first page: {size:,} bytes in {len(asked)} requests, {outside} to another host.")
 
 
+async def compare(fill, sizes, unit, pages):
+    async with contextlib.AsyncExitStack() as stack:
+        costs = []
+        for size in sizes:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            costs.append(await filled(await stack.enter_async_context(World(folder)), fill, size))
+        print(f"The gateway's CPU time for a page, with {sizes[0]:,} and {sizes[1]:,} {unit}:")
+        for who, page in pages:
+            rounds = [[await cost(who, page) for cost in costs] for _ in range(ROUNDS)]
+            small, large = map(statistics.median, zip(*rounds, strict=True))
+            print(f"{who:6}{page:52}{small:7.1f} ms{large:7.1f} ms{large / small:7.2f}x")
+
+
 async def main():
     with tempfile.TemporaryDirectory() as empty:
         async with World(Path(empty)) as world:
             await first_page(world)
-    async with contextlib.AsyncExitStack() as stack:
-        costs = []
-        for size in SIZES:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            costs.append(await filled(await stack.enter_async_context(World(folder)), size))
-        print(f"The gateway's CPU time for a page, with {SIZES[0]:,} and {SIZES[1]:,} runs:")
-        for who, page in PAGES:
-            rounds = [[await cost(who, page) for cost in costs] for _ in range(ROUNDS)]
-            small, large = map(statistics.median, zip(*rounds, strict=True))
-            print(f"{who:6}{page:42}{small:7.1f} ms{large:7.1f} ms{large / small:7.2f}x")
+    await compare(multiply, SIZES, "runs", PAGES)
 
 
 if __name__ == "__main__":
