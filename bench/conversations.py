@@ -42,13 +42,13 @@ def multiply(tx, run_id, size):
     """Store so many messages, already indexed. Returns a run in the middle of the long session."""
     run, rng, turns = tx.runs.get(id=run_id), random.Random(1), size // 2
     session, [entry, *_] = tx.sessions.get(id=run.session_id), tx.entries.find(run_id=run_id)
-    [event] = tx.events.find(run_id=run_id, type="run_started")
+    [event] = tx.events.find(run_id=run_id, type="complete")
     lengths = [TURNS] * (turns * 9 // 10 // TURNS) + [turns // 10]
     at = run.created_at - turns
     for number, length in enumerate(lengths):
         sender = replace(run.sender, user=console.PEOPLE[number % len(console.PEOPLE)])
         home = replace(session, id=f"{int(at * 1000):012x}{number:020x}", owner=sender.id)
-        home.created_at, home.active_at, home.archived = at, at + length, number % 50 == 1
+        home.created_at, home.active_at, home.archived = at, at + length, number % 10 == 1
         home.turns = home.last_event = length
         home.last_entry = home.indexed_entry = 2 * length
         tx.sessions.add(home)
@@ -63,7 +63,7 @@ def multiply(tx, run_id, size):
             copy.after_event, copy.after_entry = turn, 2 * turn
             runs.append(copy)
             own = {"session_id": home.id, "run_id": name, "created_at": at}
-            events.append(replace(event, seq=turn + 1, **own))
+            events.append(replace(event, seq=turn + 1, data={}, **own))
             for seq, message in enumerate(map(Message, ("user", "assistant"), said), 2 * turn + 1):
                 entries.append(replace(entry, seq=seq, message=message, **own))
                 terms = f"{scopes} {message.content}"

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from sayso.runtime.queries import turns
 from sayso.runtime.runs import titles
 from tests.fakes.model import Reply, asks_title, call, texts
 from tests.support.api import at
@@ -202,3 +203,23 @@ async def test_a_plan_has_its_goal_and_status_during_and_after_its_run(world):
     await api.decide(asking, "deny")
     await api.reaches(asking, "COMPLETED")
     assert await plan_of(asking) == "cancelled"
+
+
+@both
+async def test_old_turns_are_read_whole_though_one_ended_after_later_ones(world, monkeypatch):
+    monkeypatch.setattr(turns, "FIRST_RANGE", 2)
+    api = await world.start()
+    world.model.on("ask", mark("m"), "done")
+    late, second = (run := await api.chat("ask")), await api.chat("second", run)
+    await api.chat("third", run)
+    await api.decide(late)
+    await api.reaches(late, "COMPLETED")
+    await api.chat("fourth", run)
+
+    def read(tx):
+        for ids in ([late["runId"]], [second["runId"]], [late["runId"], second["runId"]]):
+            for turn in turns.load(tx, tx.runs.find(id=tuple(ids), order="created_at")):
+                own = {"run_id": turn.run.id, "order": "seq"}
+                yield (turn.entries, turn.events) == (tx.entries.find(**own), tx.events.find(**own))
+
+    assert await world.engine.read(lambda tx: list(read(tx))) == [True] * 4

@@ -1,15 +1,18 @@
 """Read a session's turns, a page at a time, with their messages, events and decisions."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sayso.runtime.approvals import voters
 from sayso.runtime.core.records import Decision, Entry, Event, Run, Session
 from sayso.runtime.core.values import Person
 from sayso.runtime.people.identity import can_see_session
-from sayso.runtime.ports.store import Above, Below, Tx
+from sayso.runtime.ports.store import Above, Below, Between, Tx
 from sayso.runtime.queries import lookup
 
 PAGE = 20
+FIRST_RANGE = 1000  # Of events.
+_ENDINGS, _NO_BOUND = ("complete", "error", "cancel"), 2**62
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,18 +91,45 @@ def load(tx: Tx, runs: list[Run], viewer: Person | None = None) -> list[StoredTu
         return []
     found = {run.id: StoredTurn(run) for run in runs}
     session_id, ids = runs[0].session_id, tuple(found)
-    start = Above(min(run.after_event for run in runs))
-    first = Above(min(run.after_entry for run in runs))
-    for entry in tx.entries.find(session_id=session_id, run_id=ids, seq=first, order="seq"):
-        found[entry.run_id].entries.append(entry)
-    for event in tx.events.find(session_id=session_id, run_id=ids, seq=start, order="seq"):
+    stored, end = _events_of(tx, runs)
+    for event in stored:
         found[event.run_id].events.append(event)
+    span = Between(min(run.after_entry for run in runs) + 1, _last_entry(tx, runs[-1], end))
+    for entry in tx.entries.find(session_id=session_id, run_id=ids, seq=span, order="seq"):
+        found[entry.run_id].entries.append(entry)
     for decision in tx.decisions.find(session_id=session_id, run_id=ids):
         found[decision.run_id].decisions[decision.id] = decision
     decisions = (decision for turn in found.values() for decision in turn.decisions.values())
     if viewer and (in_groups := voters.groups_for(tx, viewer, *decisions)):
         return [replace(turn, viewers_groups=in_groups) for turn in found.values()]
     return list(found.values())
+
+
+def _events_of(tx: Tx, runs: list[Run]) -> tuple[list[Event], int | None]:
+    """Return the runs' events and, if all have ended, the `seq` of the event that ended the last.
+
+    Events have no index by run. Reading growing ranges keeps old turns of a long session cheap.
+    """
+    session_id, open_ids = runs[0].session_id, {run.id for run in runs}
+    last = max(tx.sessions.pluck("last_event", id=session_id), default=0)
+    find = partial(tx.events.find, session_id=session_id, run_id=tuple(open_ids), order="seq")
+    found, seen, size = list[Event](), min(run.after_event for run in runs), FIRST_RANGE
+    while open_ids and seen < last:
+        found += (more := find(seq=Between(seen + 1, seen + size)))
+        open_ids -= {event.run_id for event in more if event.type in _ENDINGS}
+        seen, size = seen + size, size * 4
+    return found, None if open_ids else found[-1].seq
+
+
+def _last_entry(tx: Tx, run: Run, end: int | None) -> int:
+    """Return a `seq` that is not below that of any entry written up to the event `end`."""
+    if end is None:
+        return _NO_BOUND
+    later = {"created_at": Above(run.created_at), "after_event": Above(end - 1)}
+    bounds = tx.runs.pluck(
+        "after_entry", session_id=run.session_id, order="created_at", limit=1, **later
+    )
+    return max(bounds, default=0) or _NO_BOUND
 
 
 def _first_attempt(tx: Tx, run: Run) -> Run:

@@ -17,6 +17,9 @@ from sayso.web.http import engine, envelope, server_settings, stream
 from sayso.web.page import frame, render
 from sayso.web.page.feed import LISTED, MAX_LISTED, Feed
 
+# A model with such a window usually runs on one CPU. A title would cost it its cached prompt.
+SMALL_WINDOW = 8192
+
 routes = Blueprint("page", __name__)
 # Make browsers revalidate static files, so that they never use an old script after an upgrade.
 routes.record_once(lambda setup: setup.app.config.update(SEND_FILE_MAX_AGE_DEFAULT=0))
@@ -69,10 +72,11 @@ async def chat() -> Response:
         "",
     )
     model = models.by_name.get(chosen or models.default)
+    is_small = model is None or model.context_tokens <= SMALL_WINDOW
     return await frame.show(
         "chat.html",
         model=model.name if model else "",
-        model_titles=server_settings().model_titles,
+        model_titles=server_settings().model_titles and not is_small,
         max_listed=MAX_LISTED,
         lacks_model=managed().lacks_model,
         max_files=uploads.MAX_FILES,
