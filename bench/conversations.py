@@ -3,7 +3,7 @@
 .venv/bin/python -m bench.conversations
 
 A tenth of the messages are in one conversation, and the rest in conversations of ten. Each has 12
-words, drawn as in `bench.search`. Filling the database takes a few minutes, and about 1.5 GB.
+words, drawn as in `bench.search`. Filling the database takes a few minutes.
 """
 
 import asyncio

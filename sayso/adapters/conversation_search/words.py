@@ -19,11 +19,12 @@ def readings(query: str) -> list[list[str]]:
     """Return the lists of terms to try in turn, until one has matches.
 
     In a script without spaces, nothing shows where a word ends. So if the characters are not found
-    in the query's order, they are looked for one by one.
+    in the query's order, they are looked for one by one. The last forms are for Turkish, in which
+    the small letter of `I` has no dot.
     """
-    strict = query_terms(query)
-    loose = query_terms(" ".join(tokenizer.WORD.findall(query)))
-    return [terms for terms in ([strict] if loose == strict else [strict, loose]) if terms]
+    apart = " ".join(tokenizer.WORD.findall(query))
+    forms = (query, apart, query.replace("I", "ı"), query.replace("ı", "I"))
+    return [list(terms) for terms in dict.fromkeys(tuple(query_terms(f)) for f in forms) if terms]
 
 
 def has_words(text: str, query: str) -> bool:

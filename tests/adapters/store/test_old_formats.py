@@ -5,9 +5,12 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from pydantic import TypeAdapter
 
 from sayso.adapters.store import database
 from sayso.adapters.store.postgres import database as postgres
+from sayso.runtime.core.records import Plan, PlanStep
+from sayso.runtime.core.values import new_id
 from tests.fakes.model import texts
 from tests.support import servers
 from tests.support.api import eventually
@@ -93,3 +96,19 @@ async def test_an_export(world, revision):
     assert await world.command("import", "old.jsonl") == (0, "Imported 4 sessions.\n")
     api = await world.start()
     assert [text for _, text in await api.history(runs(world)["finished"])] == HISTORY
+
+
+@pytest.mark.both_databases
+async def test_an_old_plan_can_be_fetched_and_old_conversations_are_listed_and_found(world):
+    plan = TypeAdapter(Plan).dump_json(Plan(plan_id := new_id(), (PlanStep("a", "completed"),)))
+    if world.database_url:
+        servers.empty(world.database_url)
+        world.rows(gzip.decompress((FIXTURES / "format-0005.sql.gz").read_bytes()).decode())
+    else:
+        unpack("0005", "db", world.data / "sayso.db")
+    world.rows(f"UPDATE runs SET plan = '{plan.decode()}' WHERE content = 'finished'")
+    api = await world.start()
+    found = await api.data("GET", f"/api/v1/plans/{plan_id}")
+    assert (found["goal"], found["status"]) == ("finished", "completed")
+    assert "finished" in [one["title"] for one in await api.data("GET", "/api/v1/sessions")]
+    assert (await api.data("GET", "/api/v1/search?query=FINISHED"))["hits"]
