@@ -4,8 +4,8 @@ UV := .tools/bin/uv
 SYNC := $(UV) sync --locked --inexact --compile-bytecode --python $(PYTHON)
 INSTALL := $(SYNC) --no-dev --extra documents --extra otel --extra sso
 # Large packages that only `make test-all` and `make lint` need.
-HEAVY := av axe-playwright-python ctranslate2 fastembed faster-whisper gguf hf-xet mypy \
-	onnxruntime playwright ruff tokenizers xllamacpp
+HEAVY := av axe-playwright-python ctranslate2 fastembed faster-whisper gguf grpcio grpcio-tools \
+	hf-xet mypy onnxruntime playwright rocketmq-python-client ruff tokenizers xllamacpp
 # The programs from npm that `make test-all` runs.
 NODE := .tools/node
 NODE_PACKAGES := oidc-provider@9.16.1

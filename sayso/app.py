@@ -85,7 +85,7 @@ async def running(
 
         faults = engine.node.faults
         tasks = [engine.run(), live.tasks.run()]
-        if backend.redis and not settings.postgres:
+        if backend.brokers and not settings.postgres:
             tasks.append(faults.supervise("sweep", engine.sweep))
         if guest.http:
             web = partial(_create_web_server, live, engine, backend, metrics, admin_token)
@@ -175,7 +175,7 @@ def _create_web_server(
     quart_app.config.update(
         METRICS_TOKEN=live.current.telemetry.token, PUBLIC_URL=live.current.server.public_url
     )
-    quart_app.extensions.update(metrics=metrics.render, redis=backend.redis, reloader=live)
+    quart_app.extensions.update(metrics=metrics.render, brokers=backend.brokers, reloader=live)
     quart_app.extensions.update(server_settings=lambda: live.current.server)
     quart_app.extensions.update(managed_settings=ConsoleSettings(live, engine))
     return server.UvicornServer(quart_app)

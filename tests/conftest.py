@@ -10,9 +10,9 @@ from tests.support import servers, shared_setup
 from tests.support.world import PLATFORMS, World
 
 QUICK = "not extended"  # The marker expression of `make test`.
-SERVER_FIXTURES = {"postgres", "redis"}
+SERVER_FIXTURES = {"postgres", "redis", "rocketmq"}
 # `make test` does not install these packages, so it cannot import a file that needs one.
-HEAVY_IMPORT = re.compile(r"^(from|import) (playwright|gguf)\b", re.MULTILINE)
+HEAVY_IMPORT = re.compile(r"^(from|import) (playwright|gguf|sayso\.adapters\.rocketmq)\b", re.M)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -59,6 +59,16 @@ def template(postgres):
 @pytest.fixture
 def redis():
     yield from serving(servers.Redis())
+
+
+@pytest.fixture
+def rocketmq():
+    """A simulated proxy of RocketMQ."""
+    from tests.fakes.rocketmq import FakeRocketMq
+
+    with FakeRocketMq() as broker:
+        yield broker
+    assert broker.violations == []
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The in-memory queue of sessions that have work, used when there is no Redis."""
+"""The in-memory queue of sessions that have work, used when there is no broker."""
 
 import asyncio
 

@@ -14,6 +14,7 @@ RESTART_KEYS = (
     "data_dir",
     "database_url",
     "redis_url",
+    "rocketmq",
     "timezone",
     "log_level",
     "log_format",

@@ -37,6 +37,7 @@ from sayso.config.fields import (
 from sayso.config.groups import check_approver, check_groups, count_people
 from sayso.config.mcp import McpServer, check_names, is_protected
 from sayso.config.models import ModelSettings, Money
+from sayso.config.rocketmq import RocketMqSettings
 from sayso.config.services import Knowledge, Telemetry, Voice, Web
 from sayso.config.shell import Shell
 from sayso.config.single_sign_on import SsoSettings
@@ -190,6 +191,7 @@ class Settings(Table):
     data_dir: Location = Field(default_factory=lambda: platformdirs.user_data_path("sayso"))
     database_url: DatabaseUrl | None = None
     redis_url: RedisUrl | None = None
+    rocketmq: RocketMqSettings | None = None
     timezone: Zone | None = None
     language: Language = "en"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
@@ -411,7 +413,7 @@ class Settings(Table):
         """Every value in the settings that must be masked in output."""
         return [
             *secrets_in([self.server, self.models, self.web, self.voice, self.knowledge]),
-            *secrets_in([self.sso]),
+            *secrets_in([self.sso, self.rocketmq]),
             *(secret for model in self.models.values() for secret in model.secrets),
             *(secret for channel in self.channels.values() for secret in channel.secrets),
             *(secret for server in self.mcp.values() for secret in server.secrets),

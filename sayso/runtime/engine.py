@@ -300,7 +300,7 @@ class Engine:
         return await self._eraser.erase(by, person_id)
 
     async def sweep(self) -> None:
-        """Find queued runs whose Redis offers were lost.
+        """Find queued runs whose offers a broker has lost.
 
         In a cluster, the database poll does this.
         """

@@ -1,4 +1,4 @@
-"""Open the store and the queue: SQLite and memory, or PostgreSQL and Redis."""
+"""Open the store and the queue: SQLite or PostgreSQL, and memory, Redis or RocketMQ."""
 
 import asyncio
 import contextlib
@@ -13,17 +13,17 @@ from sayso.adapters.queue import MemoryQueue
 from sayso.adapters.store.sqlite import SqliteStore
 from sayso.config import Settings
 from sayso.runtime.admin import stored_settings
-from sayso.runtime.core import clock
+from sayso.runtime.core import clock, diagnostics
 from sayso.runtime.core.encryption import Cipher
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.local import LocalNode
-from sayso.runtime.ports.services import Queue
+from sayso.runtime.ports.services import Broker, Queue
 from sayso.runtime.ports.store import Above, Store, Tx, get_preference
 
 if TYPE_CHECKING:
-    from sayso.adapters.redis import RedisBroker
+    from sayso.adapters.rocketmq import RocketMqQueue
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Backends:
     store: Store
     queue: Queue
     node: LocalNode
-    redis: "RedisBroker | None"
+    brokers: list[Broker]  # Empty if the queue is in memory.
     stored: stored_settings.Stored  # The entries that were set in the console, as of the start.
 
 
@@ -40,8 +40,12 @@ async def open_backends(
     settings: Settings, secrets: Secrets, say: Callable[[str], None]
 ) -> AsyncIterator[Backends]:
     async with contextlib.AsyncExitStack() as stack:
+        if rocketmq := rocketmq_queue(settings):
+            stack.push_async_callback(rocketmq.close)
+            await rocketmq.check()  # The node starts whatever the problem is, and reports it.
         redis = None
-        if settings.redis_url:
+        # With RocketMQ as the queue, Redis carries only signals, and one node needs none.
+        if settings.redis_url and (settings.postgres or not rocketmq):
             from sayso.adapters.redis import RedisBroker, Unusable
 
             try:
@@ -50,12 +54,13 @@ async def open_backends(
                 await redis.check()  # If Redis is merely down, the node starts without it.
             except Unusable as error:
                 raise datadir.CannotStart(secrets.mask(str(error))) from None
-        queue, workers = redis or MemoryQueue(), settings.limits.max_concurrent_runs
+        brokers: list[Broker] = [broker for broker in (rocketmq, redis) if broker]
+        queue, workers = rocketmq or redis or MemoryQueue(), settings.limits.max_concurrent_runs
         if not (url := settings.postgres):
             stack.enter_context(datadir.occupy(settings, say))
             stack.push_async_callback((sqlite := SqliteStore(settings.database)).close)
             stored = await sqlite.read(stored_settings.read)
-            yield Backends(sqlite, queue, LocalNode(Hub(secrets), workers), redis, stored)
+            yield Backends(sqlite, queue, LocalNode(Hub(secrets), workers), brokers, stored)
             return
 
         from sayso.adapters.store.postgres import database
@@ -79,7 +84,26 @@ async def open_backends(
         # Other nodes can then take over at once, without waiting for the lease.
         stack.callback(node.publish, "look")
         stack.push_async_callback(store.close)
-        yield Backends(store, queue, node, redis, stored)
+        yield Backends(store, queue, node, brokers, stored)
+
+
+def rocketmq_queue(settings: Settings) -> "RocketMqQueue | None":
+    if (entry := settings.rocketmq) is None:
+        return None
+    if extra := diagnostics.missing_extra("rocketmq", "rocketmq", "grpc"):
+        raise datadir.CannotStart(f"[rocketmq] needs {extra}")
+    from sayso.adapters.rocketmq import Access, RocketMqQueue
+
+    access = Access(
+        endpoints=tuple(entry.endpoints),
+        topic=entry.topic,
+        group=entry.group,
+        namespace=entry.namespace or "",
+        access_key=entry.access_key.get_secret_value() if entry.access_key else "",
+        secret_key=entry.secret_key.get_secret_value() if entry.secret_key else "",
+        tls=entry.tls,
+    )
+    return RocketMqQueue(access)
 
 
 async def check_key(settings: Settings, store: Store, cipher: Cipher, node_id: str | None) -> None:

@@ -154,6 +154,9 @@ class Redis(Server):
     def url(self, number=0):
         return f"redis://127.0.0.1:{self.port}/{number}"
 
+    def wipe(self):
+        self.command("FLUSHALL")
+
     def command(self, *words):
         with redis.Redis.from_url(self.url()) as client:
             return client.execute_command(*words)

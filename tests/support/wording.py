@@ -65,7 +65,7 @@ def bare_in_template(file):
     html = re.sub(r"{{.*?}}|{%.*?%}|{#.*?#}", "", file.read_text(), flags=re.S)
     labels = re.findall(r'\b(?:aria-label|title|placeholder|alt|data-confirm)="([^"]*)"', html)
     text = re.sub(r"<(code|script)\b.*?</\1>|<[^>]*>|&\w+;", " ", html, flags=re.S)
-    return set(re.findall(r"\b[A-Z][a-z]+", " ".join([text, *labels]))) - {"Sayso", "Redis"}
+    return set(re.findall(r"\b[A-Z][a-z]+", " ".join([text, *labels]))) - {"Sayso"}
 
 
 @dataclass

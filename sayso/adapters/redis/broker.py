@@ -23,8 +23,11 @@ WAIT_SECONDS, RETRY_SECONDS = 2, 0.5
 class RedisBroker:
     """Implements `Queue` as a stream with one consumer group, and `Bus` as publish/subscribe."""
 
+    name = "Redis"
+
     def __init__(self, url: str) -> None:
         self.problem: str | None = None
+        self._is_queue = False  # If it is, `take` finds out when a problem has ended.
         self._server = RedisServer(url)
         self._redis, self._label = self._server.client, self._server.label
         # All of a server's databases share the same topics.
@@ -48,6 +51,7 @@ class RedisBroker:
         self._enqueue(STREAM, session_id)
 
     async def take(self) -> str:
+        self._is_queue = True
         while True:
             _stop_if_cancelled()
             async with self._survive_errors():
@@ -80,6 +84,8 @@ class RedisBroker:
                     if message is None and pinged:
                         break  # The ping got no answer, so reconnect.
                     pinged = message is None
+                    if message and not self._is_queue:
+                        self._report(None)
                     if message is None:
                         await topics.ping()
                     elif message["type"] == "message":

@@ -6,6 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 
@@ -31,9 +32,12 @@ class GatewayStatus:
     anywhere: bool  # A gateway on any machine is using the data.
     health: Json | None  # The answer of `/readyz`, if a Sayso listens on the port.
 
-    def state_of(self, kind: str, name: str) -> str | None:
-        state: str | None = (self.health or {}).get(kind, {}).get(name)
-        return state if self.locked else None
+    def state_of(self, *path: str) -> str | None:
+        """Return what `/readyz` says at these keys, if the gateway is the one with this data."""
+        state: Any = self.health if self.locked else None
+        for key in path:
+            state = (state or {}).get(key)
+        return str(state) if state else None
 
 
 async def examine(
@@ -48,6 +52,7 @@ async def examine(
         "data": _as_async(checks.data(settings)),
         "database": checks.postgres(settings),
         "redis": checks.redis(settings),
+        "rocketmq": checks.rocketmq(settings, running.state_of("rocketmq")),
         "server": _as_async(_port(settings, running)),
         "settings in force": _settings_in_force(settings, running),
         "sso": checks.single_sign_on(settings),

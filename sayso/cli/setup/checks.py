@@ -19,7 +19,7 @@ from sayso.runtime.core import diagnostics
 from sayso.runtime.core.diagnostics import Finding
 from sayso.runtime.core.errors import Conflict
 from sayso.runtime.ports.tool import ToolError
-from sayso.wiring import services
+from sayso.wiring import backends, services
 from sayso.wiring import single_sign_on as sso_wiring
 from sayso.wiring.connection_checks import Findings
 from sayso.wiring.network import why_no_proxy
@@ -108,6 +108,23 @@ async def redis(settings: Settings) -> Findings:
         problem = str(error)
     fix = "Check redis_url, and the server. One that uses TLS needs rediss://."
     yield Finding("problem", problem, fix) if problem else Finding("ok", "It answers.")
+
+
+async def rocketmq(settings: Settings, health: str | None) -> Findings:
+    """`health` is what a running gateway says. Only its reading shows that a group is missing."""
+    if (queue := backends.rocketmq_queue(settings)) is None:
+        return
+    try:
+        problem = await queue.check()
+    finally:
+        await queue.close()
+    fix = "Check [rocketmq], and the broker. The endpoint is its proxy's gRPC port, usually 8081."
+    if problem:
+        yield Finding("problem", problem, fix)
+    elif health and health != "ok":
+        yield Finding("problem", f"The running Sayso says: {health}", fix)
+    else:
+        yield Finding("ok", "It answers, and accepts messages on the topic.")
 
 
 async def single_sign_on(settings: Settings) -> Findings:

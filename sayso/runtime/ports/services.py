@@ -65,6 +65,17 @@ class Backups(Protocol):
         """Delete the automatic backups that were made before this time."""
 
 
+class Broker(Protocol):
+    """A server that carries the queue or signals. While it has a problem, work only slows down."""
+
+    @property
+    def name(self) -> str:
+        """The product's name. In lower case, it is the broker's key in health reports."""
+
+    @property
+    def problem(self) -> str | None: ...
+
+
 class Queue(Protocol):
     """The queue through which `submit` wakes a node. The work itself is in the store.
 

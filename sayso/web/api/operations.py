@@ -36,6 +36,7 @@ class Readiness(Schema):
     groups: dict[str, str] | None = None
     locks: str | None = None
     redis: str | None = None
+    rocketmq: str | None = None
     settings: str | None = None
     mcp: dict[str, str] | None = None
     skills: str | None = None
@@ -105,9 +106,9 @@ async def readyz() -> Envelope[Readiness]:
     # Still ready: only the work that needs the locked rows waits.
     if waits := current_engine.store.lock_waits:
         parts["locks"] = waits
-    # Still ready: without Redis, work only slows down.
-    if redis := current_app.extensions.get("redis"):
-        parts["redis"] = redis.problem or "ok"
+    # Still ready: without a broker, work only slows down.
+    for broker in current_app.extensions.get("brokers", ()):
+        parts[broker.name.lower()] = current_engine.config.secrets.mask(broker.problem or "ok")
     if current_engine.node.settings_problem:  # Still ready: the earlier settings are in force.
         parts["settings"] = "the last reload failed; see /api/v1/settings"
     # Still ready: tools are optional. Their errors may be private, so only /api/v1/tools has them.

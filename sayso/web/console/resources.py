@@ -64,7 +64,7 @@ async def connections(cursor: AfterNumber = 0) -> Json:
         "nodes": nodes,
         "holdings": holdings,
         "here": this_node.id,
-        "redis": current_app.extensions.get("redis") if viewer.hosts else None,
+        "brokers": current_app.extensions.get("brokers", ()) if viewer.hosts else (),
         "mask": mask,
     }
 
