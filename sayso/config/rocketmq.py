@@ -17,7 +17,7 @@ def _parse_endpoints(given: list[str]) -> list[str]:
     found = [_ENDPOINT.fullmatch(endpoint) for endpoint in endpoints]
     if not found or not all(match and 0 < int(match[1]) < 2**16 for match in found):
         raise ValueError(
-            "write the proxy's host name or IPv4 address, and its port, like \"mq:8081\". "
+            'write the proxy\'s host name or IPv4 address, and its port, like "mq:8081". '
             "For TLS, set tls = true"
         )
     if len(endpoints) > 1 and not all(map(_IPV4_ENDPOINT.fullmatch, endpoints)):
@@ -39,7 +39,7 @@ class RocketMqSettings(Table):
     topic: Name = "sayso"
     group: Name = "sayso"
     namespace: Name | None = None
-    access_key: Secret | None = None
+    access_key: Secret | None = None  # Not masked in output, since it may be a common word.
     secret_key: Secret | None = None
     tls: bool = False
 

@@ -413,7 +413,7 @@ class Settings(Table):
         """Every value in the settings that must be masked in output."""
         return [
             *secrets_in([self.server, self.models, self.web, self.voice, self.knowledge]),
-            *secrets_in([self.sso, self.rocketmq]),
+            *secrets_in([self.sso, self.rocketmq and self.rocketmq.secret_key]),
             *(secret for model in self.models.values() for secret in model.secrets),
             *(secret for channel in self.channels.values() for secret in channel.secrets),
             *(secret for server in self.mcp.values() for secret in server.secrets),

@@ -112,7 +112,7 @@ async def test_an_empty_queue_is_waited_for_until_that_is_cancelled(queue):
 
 
 @pytest.mark.parametrize("kind", BROKERS)
-async def test_nodes_share_the_offers_and_none_gets_another_s(queue, connect):
+async def test_nodes_share_the_offers_and_none_is_taken_twice(queue, connect):
     async def work(node, taken):
         while True:
             taken.append(await node.take())
@@ -133,7 +133,8 @@ async def test_nodes_share_the_offers_and_none_gets_another_s(queue, connect):
 
 @pytest.mark.parametrize("kind", BROKERS)
 async def test_a_node_that_stops_first_sends_its_last_offer(queue, connect):
-    assert await (leaving := connect()).check() is None
+    leaving = connect()
+    assert await leaving.check() is None
     leaving.offer("last words")
     await leaving.close()
     assert await take(queue) == ["last words"]
@@ -157,7 +158,8 @@ async def test_a_taker_waits_through_a_loss_of_data_and_an_outage(queue, server)
 @pytest.mark.parametrize("kind", OWN_SERVERS)
 async def test_a_broker_that_is_down_at_the_start_is_used_once_it_is_up(connect, server):
     server.stop()
-    assert "cannot be used" in await (queue := connect()).check()
+    queue = connect()
+    assert "cannot be used" in await queue.check()
     server.start()
     await passes(queue, "at last")
     await eventually(lambda: queue.problem is None)

@@ -13,7 +13,6 @@ import pytest
 from sayso.adapters.rocketmq import Access, RocketMqQueue
 from sayso.adapters.rocketmq.queue import OFFER
 from tests.adapters.test_queues import drain, passes, take
-from tests.adapters.test_redis import certificate  # noqa: F401
 from tests.support.api import eventually
 from tests.support.relay import Relay
 from tests.support.world import allow, mark
@@ -94,7 +93,9 @@ asyncio.run(main())
 async def test_the_client_contacts_only_the_broker_and_writes_nothing(rocketmq, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as elsewhere:
         rocketmq.metrics_port = port = elsewhere.getsockname()[1]
-        proxies = dict.fromkeys(("grpc_proxy", "https_proxy", "http_proxy"), f"http://127.0.0.1:{port}")
+        proxies = dict.fromkeys(
+            ("grpc_proxy", "https_proxy", "http_proxy"), f"http://127.0.0.1:{port}"
+        )
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", WATCHED, rocketmq.settings()["endpoints"]),
             env={"HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path), **proxies},
@@ -233,17 +234,6 @@ async def test_work_goes_through_the_broker_and_goes_on_without_it(world, rocket
     assert rocketmq.clients == {} and "Traceback" not in world.process.output
 
 
-async def test_a_command_s_output_has_nothing_of_grpc_s(world, rocketmq):
-    """gRPC has handlers that run, and may print, whenever the process forks."""
-    world.model.on("run", ("shell", {"command": "echo only this"}), "Done.")
-    api = await world.spawn(rocketmq=rocketmq.settings(), guard=[allow("shell")])
-    await eventually(lambda: rocketmq.polls)
-    before = world.process.output
-    await api.reaches(await api.submit("run"), "COMPLETED")
-    print(world.process.output, world.model.requests[-1])
-    assert 0
-
-
 async def test_a_wrong_key_shows_in_health_and_stops_nothing(world, rocketmq):
     rocketmq.users = {KEYS["access_key"]: "another"}
     api = await world.spawn(rocketmq=rocketmq.settings(**KEYS))
@@ -260,7 +250,7 @@ async def test_doctor_repeats_what_only_the_running_gateway_sees(world, rocketmq
     assert cause in await doctor(world)
 
 
-async def test_tls_checks_the_certificate(world, rocketmq, certificate):  # noqa: F811
+async def test_tls_checks_the_certificate(world, rocketmq, certificate):
     rocketmq.stop()
     rocketmq.certificate = certificate
     rocketmq.start()

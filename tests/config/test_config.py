@@ -169,6 +169,7 @@ def test_half_a_slack_and_a_broken_dotenv_are_errors(read):
 def test_every_table_gives_its_secrets_to_be_masked(tmp_path):
     (path := tmp_path / "sayso.toml").write_text("""
         redis_url = "redis://:of-redis@cache"
+        rocketmq = {endpoints = "mq:8081", access_key = "plain", secret_key = "of-mq"}
         server.admin_token = "of-the-server"
         models.default.api_key = "of-a-model"
         channels.telegram = {token = "of-a-bot", proxy = "http://me:of-a-proxy@host"}

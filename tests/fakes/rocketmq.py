@@ -271,7 +271,10 @@ class FakeRocketMq(stubs.MessagingServiceServicer):
         if self.users:
             key, signature = AUTHORIZATION.fullmatch(headers["authorization"]).groups()
             secret, signed = self.users.get(key, "").encode(), headers["x-mq-date-time"].encode()
-            if key not in self.users or signature != hmac.new(secret, signed, hashlib.sha1).hexdigest():
+            if (
+                key not in self.users
+                or signature != hmac.new(secret, signed, hashlib.sha1).hexdigest()
+            ):
                 raise Refusal(Code.UNAUTHORIZED, f"The signature of {key} is wrong.")
         return headers["x-mq-client-id"]
 

@@ -112,5 +112,7 @@ def _describe(error: Exception, access: Access) -> str:
         }.get(error.code, "")
         if "accept message types" in words:
             return f"the topic {access.topic} must have the message type NORMAL"
+        if access.access_key:  # The broker may name the user, and `/readyz` is public.
+            words = words.replace(access.access_key, "***")
     words = " ".join(words.split())[:MAX_REASON_CHARACTERS].rstrip(".")
     return f"{cause} ({words})" if cause else words

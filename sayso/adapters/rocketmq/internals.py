@@ -5,6 +5,7 @@ Import the client only from here. Every use of its undocumented parts is in this
 """
 
 import logging
+import os
 import socket
 import sys
 import threading
@@ -19,6 +20,8 @@ vars(_silent)["warn"] = _silent.warning  # The client uses this deprecated name.
 _log_config = ModuleType("rocketmq.v5.log.log_config")
 vars(_log_config)["logger"] = _silent
 sys.modules.setdefault(_log_config.__name__, _log_config)
+# gRPC would write each failed handshake to stderr, past the format and the masking of the log.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import grpc  # noqa: E402
 import rocketmq  # noqa: E402

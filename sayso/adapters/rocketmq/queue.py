@@ -32,7 +32,7 @@ class RocketMqQueue:
         self._consumer = Connection(
             access, lambda: Consumer(settings, access.group, offers, WAIT_SECONDS, tls_enable=tls)
         )
-        self._failures: dict[object, str] = {}  # By connection, since one may work without the other.
+        self._failures: dict[object, str] = {}  # By connection, since one can fail by itself.
         self._unsent: deque[tuple[str, str]] = deque()
         self._received: deque[str] = deque()
         self._sender: asyncio.Task[None] | None = None
