@@ -14,6 +14,7 @@ from sayso.adapters.rocketmq import Access, RocketMqQueue
 from sayso.adapters.rocketmq.queue import OFFER
 from tests.adapters.test_queues import drain, passes, take
 from tests.support.api import eventually
+from tests.support.cluster import Cluster
 from tests.support.relay import Relay
 from tests.support.world import allow, mark
 from tests.web.test_console import read, said
@@ -278,3 +279,18 @@ async def test_beside_redis_it_is_the_queue_and_redis_carries_the_signals(world,
     assert await health(api) == "ok"
     redis.start()
     await redis_is(True)
+
+
+@pytest.mark.database("postgres")
+async def test_two_nodes_share_the_topic_and_one_may_be_killed(world, rocketmq):
+    async def completes(node):
+        await node.api.reaches(run := await node.api.submit("hello"), "COMPLETED")
+        await eventually(lambda: run["sessionId"].encode() in rocketmq.acknowledged)
+
+    async with Cluster(world, None) as cluster:
+        killed, other = await cluster.start(2, rocketmq=rocketmq.settings())
+        await eventually(lambda: rocketmq.polls == 2)
+        await asyncio.gather(*map(completes, [killed, other] * 5))
+        assert len(rocketmq.acknowledged) == len(set(rocketmq.acknowledged)) == 10
+        await killed.process.kill()
+        await completes(other)
