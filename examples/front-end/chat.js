@@ -14,6 +14,7 @@ const CHANGES = ["run_started", "tool_call_start", "tool_call_end", "approval_re
 const byId = (id) => document.getElementById(id);
 let settings; // The token is kept only in memory.
 let sessionId;
+let source;
 let messageId = newId();
 let refreshes = 0;
 
@@ -30,32 +31,36 @@ onSubmit("composer", async ({ content }) => {
   const body = { content, conversationId: settings.conversation, clientMessageId: messageId };
   const run = await api("POST", `${SESSIONS}/new/chat?stream=true&sse=async`, body);
   byId("composer").reset();
-  await (sessionId ? refresh() : open(run.sessionId, 0));
+  // The name leads to a new session once the old one has been deleted, or takes no more messages.
+  await (run.sessionId === sessionId ? refresh() : open(run.sessionId, 0));
 });
 byId("composer").addEventListener("input", () => (messageId = newId()));
 
 async function open(id, lastEventId) {
   sessionId = id;
-  watch(lastEventId);
+  source?.close();
+  watch(id, lastEventId);
   await refresh();
 }
 
 /** Follow the session's events. A ticket lasts a minute, so each connection gets a new one. */
-async function watch(lastEventId) {
+async function watch(id, lastEventId) {
+  if (id !== sessionId) return;
   const reconnect = () => {
     byId("status").textContent = "Reconnecting…";
-    setTimeout(() => watch(lastEventId), RETRY_MS);
+    setTimeout(() => watch(id, lastEventId), RETRY_MS);
   };
   let ticket;
   try {
-    await api("GET", `${SESSIONS}/${sessionId}`); // An EventSource would not say why it is refused.
-    ticket = await api("POST", "/api/v1/stream-tickets", { path: `${SESSIONS}/${sessionId}/sse/connect` });
+    await api("GET", `${SESSIONS}/${id}`); // An EventSource would not say why it is refused.
+    ticket = await api("POST", "/api/v1/stream-tickets", { path: `${SESSIONS}/${id}/sse/connect` });
   } catch (error) {
     if (!error.code || error.code >= 500) return reconnect();
     byId("status").textContent = "Disconnected";
     return report(error);
   }
-  const source = new EventSource(new URL(`${ticket.url}&lastEventId=${lastEventId}`, settings.gateway));
+  if (id !== sessionId) return;
+  source = new EventSource(new URL(`${ticket.url}&lastEventId=${lastEventId}`, settings.gateway));
   const on = (type, handle) =>
     source.addEventListener(type, (event) => {
       if (!event.data) return; // A broken connection is an "error" event too, but has no data.

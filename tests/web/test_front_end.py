@@ -66,6 +66,20 @@ async def test_it_streams_approves_reconnects_and_shows_the_history(world, origi
     assert Path(await (await download.value).path()).read_bytes() == b"inside"
 
 
+async def test_it_goes_on_in_a_new_session_after_a_deletion(world, origin, page):
+    api = await world.start(server={"allowed_origins": [origin]})
+    other = await page.context.browser.new_page()  # The browser logs the 404 as an error.
+    await connect(other, origin, api)
+    await say(other, "one")
+    await expect(other.locator("#history p")).to_have_text(["one", "echo: one"])
+    [session] = await api.data("GET", "/api/v1/sessions")
+    await api.data("DELETE", f"/v1/chatbot/1/sessions/{session['sessionId']}")
+    await expect(other.get_by_role("status")).to_have_text("Disconnected")
+    await say(other, "two")
+    await expect(other.locator("#history p")).to_have_text(["two", "echo: two"])
+    await expect(other.get_by_role("status")).to_have_text("Connected")
+
+
 async def test_neither_an_unlisted_origin_nor_the_sign_in_cookie_gets_in(world, origin, page):
     api = await world.start()
     other = await page.context.browser.new_page()  # The browser logs each refusal as an error.

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from sayso.adapters.conversation_search import index, words
+from sayso.runtime.queries import search
 from tests.fakes.model import Reply, call
 from tests.support.api import at
 from tests.support.stored import attached
@@ -35,6 +36,10 @@ async def test_case_and_word_order_do_not_matter_in_any_script(world):
         "تقرير المبيعات جاهز": "جاهز تقرير",
         "बिक्री की रिपोर्ट": "रिपोर्ट बिक्री",
         "รายงานการขายพร้อมแล้ว": "การขาย รายงาน",
+        "ខ្ញុំចង់បានរបាយការណ៍លក់": "លក់ របាយការណ៍",
+        "ကျွန်တော်အစီရင်ခံစာလိုချင်တယ်": "ရင်ခံစာ ကျွန်တော်",
+        "ང་ལ་དཔེ་ཆ་ཞིག་དགོས།": "དགོས དཔེ་ཆ",
+        "ラーメンとカレー": "カレー ラーメン",
     }
     for text in queries:
         await api.chat(text)
@@ -42,6 +47,22 @@ async def test_case_and_word_order_do_not_matter_in_any_script(world):
         assert await found(api, query) == [text], query
     for odd in ('" OR * NEAR(', "§", "%", "zebra", "жираф zebra"):
         assert await found(api, odd) == []
+    for absent in ("แมว", "メーカー", "នាយក"):  # All of their letters are in one of the texts.
+        assert await found(api, absent) == []
+
+
+@both
+async def test_a_message_that_never_started_is_found_after_many_others(world, monkeypatch):
+    monkeypatch.setattr(search, "RECENT_RUNS", 2)
+    api, before = await world.start(), asyncio.Event()
+    world.model.on("slow", Reply("ok", before=before))
+    slow = await api.submit("slow")
+    queued = await api.submit("a gecko", slow)
+    await api.data("POST", at(slow, "cancel"), {"clientMessageId": queued["clientMessageId"]})
+    before.set()
+    for _ in range(3):
+        await api.chat("later", slow)
+    assert await found(api, "gecko") == ["a gecko"]
 
 
 @both
@@ -107,3 +128,12 @@ def test_an_excerpt_marks_each_form_of_the_words_around_the_first():
     pieces = words.excerpt(text, "cafe orders 数据库", 100)
     assert [piece for piece, matches in pieces if matches] == ["ORDERED", "café", "数据库"]
     assert len("".join(piece for piece, _ in pieces)) == 102
+
+
+@pytest.mark.parametrize(
+    ("text", "query"), [("รายงานการขายพร้อมแล้ว", "การขาย"), ("ខ្ញុំចង់បានរបាយការណ៍លក់", "របាយការណ៍")]
+)
+def test_an_excerpt_marks_a_whole_word_inside_a_phrase(text, query):
+    pieces = words.excerpt(text, query, 100)
+    assert query in [piece for piece, matches in pieces if matches]
+    assert "".join(piece for piece, _ in pieces) == text

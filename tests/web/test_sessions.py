@@ -69,6 +69,14 @@ async def test_the_model_names_a_session_once_on_request_and_within_the_budget(w
     assert await api.code("POST", at(other, "title")) == 429
 
 
+async def test_many_requests_for_a_title_cannot_overrun_a_budget_together(world):
+    api = await world.start()
+    run = await api.chat("hi")
+    world.model.intercept = lambda _: Reply("Greetings")
+    await asyncio.gather(*(api.data("POST", at(run, "title")) for _ in range(10)))
+    assert sum(map(asks_title, world.model.requests)) == 1
+
+
 async def test_a_persons_title_wins_over_the_models(world):
     api, before = await world.start(), asyncio.Event()
     run = await api.chat("hi")
@@ -86,10 +94,12 @@ async def test_a_persons_title_wins_over_the_models(world):
 async def test_renaming_and_archiving(world):
     api = await world.start()
     run, _ = await api.chat("first"), await api.chat("second")
-    for title in ("", " \n", "x" * 81):
+    for title in ("", " \n", "\0", "\u200b \u200b", "x" * 81):
         refusal = await api.ask("PUT", path(run), {"title": title, "archived": True})
         assert (refusal["code"], refusal["data"]) == (400, {"field": "title"})
-    assert (await api.data("PUT", path(run), {"title": " The\nfirst "}))["title"] == "The first"
+    assert (await api.data("PUT", path(run), {"title": " The\n\x1b\u202efirst "}))[
+        "title"
+    ] == "The first"
     assert await listed(api) == ["second", "The first"]
     await api.data("PUT", path(run), {"archived": True})
     assert (await listed(api), await listed(api, archived="true")) == (["second"], ["The first"])

@@ -44,6 +44,6 @@ async def test_an_admin_ticks_the_workspaces_of_an_agent(world, page):
     await page.goto(f"{world.api.url}/console/agents/1")
     await page.get_by_role("checkbox", name="shop A private copy").check()
     await button(page, "Save").click()
-    await expect(page.locator(".done")).to_be_visible()
+    await expect(page.locator(".done:visible")).to_be_visible()
     assert (await world.api.data("GET", "/api/v1/agents/1"))["workspaces"] == ["shop"]
     assert (await Axe().run(page)).violations_count == 0

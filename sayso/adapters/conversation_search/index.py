@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from sayso.adapters.conversation_search import matching, words
-from sayso.adapters.knowledge import tokenizer
 from sayso.runtime.core.errors import RowLocked
 from sayso.runtime.core.records import Entry, MessageTerms, Session
 from sayso.runtime.core.values import Json, digest, join_paragraphs
@@ -133,7 +132,7 @@ def _rows(tx: Tx, session: Session, through: int) -> list[MessageTerms]:
         title = session.title if entry.seq == 1 and session.named else ""
         if text := f"{_said(entry, replies)} {title}".strip():
             scopes = map(scope_term, scopes_of(session, runs.get(entry.run_id), entry))
-            terms = " ".join([*scopes, *dict.fromkeys(tokenizer.terms(text))])
+            terms = " ".join([*scopes, *dict.fromkeys(words.terms_of(text))])
             place: Json = {"tenant": session.tenant, "session_id": session.id, "seq": entry.seq}
             rows.append(MessageTerms(terms=terms, **place))
     return rows

@@ -14,16 +14,16 @@ from collections.abc import Callable, Iterator
 MAX_TERM_CHARACTERS = 64
 STRESSED = "·"  # Appended to a term to mark it as frequent in its passage.
 _HIRAGANA = "\u3041-\u3096"
-_HAN = "\u3005-\u3007\u3400-\u9fff\U00020000-\U000323af"
+HAN = "\u3005-\u3007\u3400-\u9fff\U00020000-\U000323af"
 _KATAKANA, _HANGUL, _THAI_AND_LAO = "\u30a1-\u30fa\u30fc", "\uac00-\ud7a3", "\u0e01-\u0edf"
-_UNSPACED = _HAN + _HIRAGANA + _KATAKANA + _HANGUL + _THAI_AND_LAO
+_UNSPACED = HAN + _HIRAGANA + _KATAKANA + _HANGUL + _THAI_AND_LAO
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` does not match the vowel signs of these scripts.
 _RUNS = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]+|[{_INDIC}])+)")
 _ACCENTS = re.compile("[\u00ad\u0300-\u036f\u05b0-\u05bd\u064b-\u065f]")
 # One word as it is written, or one character of a script without spaces.
 WORD = re.compile(rf"([{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_INDIC}]|{_ACCENTS.pattern})+)")
 _GRAMMAR = re.compile(f"[{_HIRAGANA}的了是在有和吗嗎呢吧这這那哪什么麼怎我你他她它们們请請]")
-_MAY_BE_A_WORD = re.compile(f"[{_HAN}{_HANGUL}]")
+_MAY_BE_A_WORD = re.compile(f"[{HAN}{_HANGUL}]")
 _STOP_WORDS = frozenset(
     "a about an and any are as at be but by can could did do does for from had has have how i if "
     "in is it its me my of on or our s should so t than that the their them then there these they "

@@ -114,6 +114,10 @@ class SqliteStore:
             )
         return cast(T, await future)
 
+    @property
+    def file_size(self) -> int:
+        return self._path.stat().st_size
+
     async def purge(self, *, rewrite: bool) -> None:
         if rewrite:
             await self._between_writes(rewrite_file)

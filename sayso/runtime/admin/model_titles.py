@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import weakref
 from functools import partial
 
 from sayso.runtime.admin import sessions as session_changes
@@ -27,12 +28,19 @@ INSTRUCTION = (
 _DECORATION = re.compile(
     r"^(?:title[:：]|标题[:：]|[\s\"'*#“「《])+|[\s\"'*.。”」》]+$", re.IGNORECASE
 )
+# A person's requests take turns, so that each is checked against what the earlier ones spent.
+_LOCKS = weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock]()
 
 
 async def give_title(
     transactions: Transactions, models: Models, by: Person, session_id: str
 ) -> Session:
     """Let the model name the caller's session, unless it has been named. Returns the session."""
+    async with _LOCKS.setdefault((by.tenant, by.id), asyncio.Lock()):
+        return await _ask(transactions, models, by, session_id)
+
+
+async def _ask(transactions: Transactions, models: Models, by: Person, session_id: str) -> Session:
     session, agent, text = await transactions.write(partial(_prepare, by, session_id))
     if session.named:
         return session

@@ -42,7 +42,7 @@ def update(
     """Set a session's title, or whether it is archived. None leaves that value as it is."""
     session = lock(work, by, session_id)
     if title is not None:
-        title = " ".join(title.split())
+        title = titles.cleaned(title)
         if not 0 < len(title) <= titles.MAX_LENGTH:
             raise Invalid(
                 Text("A title has 1 to {limit} characters.", limit=titles.MAX_LENGTH), field="title"

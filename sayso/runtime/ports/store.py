@@ -200,6 +200,10 @@ class Store(Protocol):
         """Why the last write failed, or None if it succeeded."""
 
     @property
+    def file_size(self) -> int:
+        """The size of the file that `purge` rewrites, or 0 if there is none."""
+
+    @property
     def lock_waits(self) -> str | None:
         """A description of the locks that are holding up transactions, if any are."""
 

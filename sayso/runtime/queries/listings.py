@@ -97,10 +97,11 @@ def runs(tx: Tx, viewer: Person, status: Status | None, before: str, limit: int)
 
 
 def runs_not_started(tx: Tx, viewer: Person, among: int) -> list[Run]:
-    """List those of the latest `among` runs that have not begun, and so are in no ledger."""
-    where = visibility.runs(tx, viewer)
-    ids = tx.runs.pluck("id", order="-id", limit=among, **where)
-    unread = tx.runs.find(id=tuple(ids), run_version=0)
+    """List runs that never began, and so are in no ledger, out of the latest `among` by status."""
+    latest = partial(tx.runs.pluck, "id", order="-id", limit=among, **visibility.runs(tx, viewer))
+    statuses = (Status.QUEUED, Status.PAUSED, Status.CANCELLED, Status.FAILED)
+    ids = tuple(run_id for status in statuses for run_id in latest(status=status))
+    unread = (run for run in tx.runs.find(id=ids, run_version=0) if not run.callers)
     return sorted(unread, key=lambda run: run.id, reverse=True)
 
 

@@ -12,9 +12,9 @@ from sayso.runtime.ports.store import Store, Tx
 from sayso.runtime.queries import listings
 
 EXCERPT_CHARACTERS = 240
-# A message is indexed once its run begins. So this many of the latest runs are also looked through
-# for messages that still wait, or were cancelled or refused.
-RECENT_RUNS, RECENT_CHARACTERS = 100, 5000
+# A message is indexed once its run begins. So this many of the latest runs that wait, were
+# cancelled or failed are also looked through.
+RECENT_RUNS, RECENT_CHARACTERS = 200, 5000
 CURSOR = "^([0-9]{1,15}|run-[0-9a-f]{32})?$"  # A place in the index, or among the runs of an id.
 
 

@@ -206,7 +206,9 @@ def decide(
         *voters.valid_votes(work, decision),
         Vote(by.id, by.name, choice, reason, grant),
     )
-    work.audit("vote", by, tenant=run.tenant, text=reason, request=decision.id, choice=choice)
+    # The answer to a question is a message, which must not outlast its conversation.
+    audited = "" if decision.kind == "question" else reason
+    work.audit("vote", by, tenant=run.tenant, text=audited, request=decision.id, choice=choice)
     if downstream_token and (by.id, by.tenant) == (run.sender_id, run.tenant):
         _replace_downstream_token(work, run, downstream_token)
     # Only a choice that lets a call run needs a quorum.

@@ -1,6 +1,7 @@
 """Makes a session's title from its first message, without a model."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from sayso.runtime.core.records import Run, Session
@@ -19,6 +20,7 @@ _REQUEST = re.compile(r"(?:please,? |(?:can|could|would) you |请问[，,]?|请?
 _CODE_BLOCK = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _MARKUP = re.compile(r"^\s*(?:#+|>|[-*]) +|\*\*|`", re.MULTILINE)
 _SENTENCE_END = re.compile(r"(?<=\w{3}[.!?]) |(?<=[。！？])|\n")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e]")  # The last ones reorder text.
 _SHORT_SENTENCE = 16  # A first sentence that is shorter than this says too little by itself.
 
 
@@ -47,6 +49,12 @@ def from_message(message: str) -> str:
 def shortened(text: str) -> str:
     """Fit a text that is already a heading, such as an alert's, on one line."""
     return " ".join(text[: MAX_LENGTH * 4].split())[:MAX_LENGTH]
+
+
+def cleaned(title: str) -> str:
+    """Put a given title on one line, without control characters. An invisible one becomes empty."""
+    title = " ".join(_CONTROL.sub(" ", title).split())
+    return title if any(unicodedata.category(one) not in ("Cf", "Zs") for one in title) else ""
 
 
 def comes_from(title: str, message: str) -> bool:

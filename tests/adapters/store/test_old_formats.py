@@ -112,3 +112,23 @@ async def test_an_old_plan_can_be_fetched_and_old_conversations_are_listed_and_f
     assert (found["goal"], found["status"]) == ("finished", "completed")
     assert "finished" in [one["title"] for one in await api.data("GET", "/api/v1/sessions")]
     assert (await api.data("GET", "/api/v1/search?query=FINISHED"))["hits"]
+    [(start, first)] = world.rows(
+        "SELECT after_entry + 1, min(seq) FROM runs JOIN entries ON run_id = id "
+        "WHERE content = 'edited' GROUP BY id"
+    )
+    assert start == first > 1  # Or showing an old turn would read its whole session.
+
+
+async def test_khmer_that_was_indexed_by_whole_phrases_is_indexed_again(world):
+    unpack("0010", "db", world.data / "sayso.db")
+    phrase = "ខ្ញុំចង់បានរបាយការណ៍លក់"
+    [(session, seq, tenant)] = world.rows(
+        "SELECT session_id, seq, tenant FROM entries WHERE message LIKE '%It is empty.%'"
+    )
+    world.rows(f"UPDATE entries SET message = replace(message, 'It is empty.', '{phrase}')")
+    world.rows("DELETE FROM message_terms")
+    world.rows(f"INSERT INTO message_terms VALUES (1, '{tenant}', '{session}', {seq}, 'នរប')")
+    world.rows("UPDATE sessions SET indexed_entry = last_entry")
+    api = await world.start()
+    [hit] = (await api.data("GET", "/api/v1/search", params={"query": "របាយការណ៍"}))["hits"]
+    assert hit["seq"] == seq

@@ -1,15 +1,17 @@
 """Deleting a session stops its work, and takes its text and files off the disk."""
 
 import asyncio
+import sqlite3
 
 import pytest
 
+from sayso.adapters.store import sqlite
 from sayso.runtime.admin import overwriting
 from sayso.runtime.core import folders
 from tests.fakes.model import Reply, call
 from tests.support import projects
 from tests.support.api import at, eventually
-from tests.support.stored import attached, deliver, holders
+from tests.support.stored import attached, deliver, faults, holders
 from tests.support.team import audited, card, client
 from tests.support.world import allow, mark
 
@@ -182,3 +184,54 @@ async def test_a_slow_rewrite_is_put_off_and_a_restart_does_not_forget_it(world,
     await world.start()
     await gone(world)
     await eventually(lambda: not is_due())
+
+
+@pytest.mark.parametrize("ending", ["quiet", "a day"])
+async def test_a_large_file_is_rewritten_only_at_a_quiet_time_or_after_a_day(
+    world, monkeypatch, ending
+):
+    monkeypatch.setattr(overwriting, "LARGE_BYTES", 0)
+    looks, is_in_use = [], overwriting._is_in_use
+    monkeypatch.setattr(overwriting, "_is_in_use", lambda tx: looks.append(1) or is_in_use(tx))
+    api = await world.start()
+    run, _ = await api.chat(SECRET), await api.chat("someone else is here")
+    await world.engine.search.catch_up()
+    await delete(api, run)
+    overwriter = world.engine._clean_up.overwriter
+    await eventually(lambda: overwriter.wake() or len(looks) > 1)
+    assert holders(world.data, SECRET) == ["sayso.db"]
+    if ending == "quiet":
+        world.rows("UPDATE runs SET created_at = created_at - 601")
+    else:
+        monkeypatch.setattr(overwriting, "MAX_PAUSE_SECONDS", 0)
+    overwriter.wake()
+    await gone(world)
+
+
+async def test_deleting_again_does_not_repeat_a_rewrite_that_failed(world, monkeypatch):
+    tries = []
+
+    def fail(path):
+        tries.append(path)
+        raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(sqlite, "rewrite_file", fail)
+    api = await world.start()
+    for _ in range(4):
+        await delete(api, await api.chat("hi"))
+        await eventually(lambda: faults(api))
+    assert len(tries) == 1
+
+
+async def test_the_audit_log_keeps_calls_and_reasons_but_no_message(world):
+    world.model.on("ask", call("ask_user", question="Which?"), mark("m"), "ok")
+    api = await world.start()
+    run = await api.chat("ask")
+    await api.chat(SECRET, run)
+    [request] = await eventually(api.pending)
+    await api.decide(request, "deny", reason="not today")
+    await api.reaches(run, "COMPLETED")
+    await delete(api, run)
+    await gone(world)
+    [found] = await api.data("GET", "/api/v1/audit/search?q=echo+ran&tool=shell")
+    assert [vote["reason"] for vote in found["votes"]] == ["not today"]

@@ -146,6 +146,10 @@ class PostgresStore:
             task.add_done_callback(partial(self._forget, order_key))
         return await asyncio.shield(task)
 
+    @property
+    def file_size(self) -> int:
+        return 0
+
     async def purge(self, *, rewrite: bool) -> None:
         """Do nothing, because a database server manages its own files."""
 

@@ -31,6 +31,7 @@ def upgrade() -> None:
     _single_sign_on()
     _members()
     _conversations()
+    _burmese_and_khmer()
 
 
 def _settled_requests() -> None:
@@ -91,10 +92,24 @@ def _conversations() -> None:
         op.create_index(f"{prefix}_archived_active_at", "sessions", columns)
     integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
     op.add_column("runs", sa.Column("after_entry", integer, nullable=False, server_default="0"))
+    op.execute(
+        "UPDATE runs SET after_entry = firsts.seq - 1 FROM "
+        "(SELECT session_id, run_id, min(seq) AS seq FROM entries GROUP BY 1, 2) AS firsts "
+        "WHERE firsts.run_id = runs.id AND firsts.session_id = runs.session_id AND firsts.seq > 1"
+    )
     op.add_column("runs", sa.Column("plan_id", sa.Text))
     # A stored plan begins with `{"id":"` and 32 digits. Parsing it would fail on a damaged row.
     op.execute('UPDATE runs SET plan_id = substr("plan", 8, 32) WHERE "plan" IS NOT NULL')
     op.execute("CREATE INDEX ix_runs_plan_id ON runs (plan_id) WHERE plan_id IS NOT NULL")
+
+
+def _burmese_and_khmer() -> None:
+    """Have the messages in these scripts indexed again, by their letters."""
+    letter = "[\u1000-\u109f\u1780-\u17ff]"
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    rows = "message_terms WHERE terms " + (f"GLOB '*{letter}*'" if is_sqlite else f"~ '{letter}'")
+    op.execute(f"UPDATE sessions SET indexed_entry = 0 WHERE id IN (SELECT session_id FROM {rows})")
+    op.execute(f"DELETE FROM {rows}")
 
 
 def _stored_settings() -> None:
