@@ -22,7 +22,7 @@ from sayso.config.mcp import McpServer, check_names, is_on_this_machine
 from sayso.config.models import ModelSettings
 from sayso.config.schema import FromConsole, GuardRule, Settings
 from sayso.runtime.core.errors import Invalid
-from sayso.runtime.core.values import SSO, Json
+from sayso.runtime.core.values import SSO, WEB, Json
 
 T = TypeVar("T", bound=Table)
 _NAME = re.compile(r"[a-zA-Z0-9][\w-]{0,39}", re.ASCII)
@@ -140,6 +140,8 @@ def _add_server(settings: Settings, entry: Entry, file: Settings) -> None:
 
 def _add_channel(settings: Settings, entry: Entry, file: Settings, *, has_http: bool) -> None:
     _check_name_is_free(entry, settings.channels)
+    if entry.name.casefold() == WEB:  # A rule's `channel` ignores letter case.
+        raise Invalid(f"Choose another name, as {WEB} means the console and API.", field="entry")
     if entry.name == SSO:  # Its people would pass for the groups of single sign-on.
         raise Invalid(f"Choose another name, as {SSO}:NAME is a group.", field="entry")
     channel = _parse(ChannelSettings, entry)

@@ -22,6 +22,7 @@ from sayso import config
 from sayso.adapters.mcp import server as supervisor
 from sayso.adapters.mcp import stdio
 from sayso.cli import mcp_servers
+from sayso.cli.data import with_stored_entries
 from sayso.runtime.tools import toolbox
 from tests.fakes import mcp as fake
 from tests.fakes.mcp import tool
@@ -361,6 +362,26 @@ async def test_a_sign_in_is_kept_privately_refreshed_and_masked(world, remote, m
     await asyncio.to_thread(mcp_servers.login, settings, "desk", paste=True)
     await eventually(lambda: "desk__say" in world.engine.config.tools)
     assert await use(world, "desk__say", text="back") == "back"
+
+
+async def test_a_server_from_the_console_can_be_signed_in_to_at_its_address_only(
+    world, remote, monkeypatch
+):
+    remote.tokens, path = set(), "/api/v1/settings/mcp/desk"
+    api = await world.start(guard=ALL)
+    await api.data("POST", path, {"url": remote.url})
+    await troubled(world, "desk", "sayso mcp login desk")
+    monkeypatch.setattr("webbrowser.open", lambda url: urlopen(url).close())
+    settings = await asyncio.to_thread(with_stored_entries, config.load(world.config, {}))
+    await asyncio.to_thread(mcp_servers.login, settings, "desk", paste=False)
+    await eventually(lambda: "desk__say" in world.engine.config.tools)
+    assert await use(world, "desk__say", text="in") == "in"
+    async with FakeMcp() as other:
+        other.tokens = remote.tokens  # It would let Sayso in, if the token were sent there.
+        await api.data("PUT", path, {"url": other.url})
+        await troubled(world, "desk", "sayso mcp login desk")
+    await api.data("PUT", path, {"url": remote.url})
+    assert "Signed out of desk" in (await world.command("mcp", "logout", "desk"))[1]
 
 
 async def test_the_list_command_shows_tools_and_problems(world):

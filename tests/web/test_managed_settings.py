@@ -249,6 +249,7 @@ async def test_what_the_console_may_not_set_is_refused_at_its_field(world, desk)
         ("channels/sso", slack, "entry"),
         ("guard/a", ask | {"approvers": "sso:ops"}, None),
         ("channels/web", slack, "entry"),
+        ("channels/Web", slack, "entry"),  # The file's rules for `web` would cover its people.
         ("channels/telegram", slack, "entry"),
         ("guard/a", {"tool": "shel", "action": "allow"}, "tool"),
         ("guard/a", ask | {"match": "comand=ls"}, "match"),

@@ -3,7 +3,7 @@
 
 import { call } from "./api.js";
 import { byId, tr } from "./dom.js";
-import { valuesOf } from "./forms.js";
+import { clearFault, markFault, valuesOf } from "./forms.js";
 
 const form = byId("entry-form");
 const ACTIONS = { test, listModels, tryCall };
@@ -54,28 +54,18 @@ async function attempt(source, button) {
   if (button.ariaDisabled) return;
   const problem = button.form.querySelector(".submit .problem");
   problem.textContent = "";
-  for (const control of document.querySelectorAll("[aria-invalid]")) control.dispatchEvent(edited());
+  document.querySelectorAll("[aria-invalid]").forEach(clearFault);
   button.ariaDisabled = "true";
   try {
     await ACTIONS[source.dataset.entry]();
   } catch (error) {
     button.form.querySelector(".findings").replaceChildren();
     const control = error.field && (button.form.elements[error.field] ?? form?.elements[error.field]);
-    if (control?.closest(".field, .check")) refuse(control, error.message);
+    if (control?.closest(".field, .check")) markFault(control, error.message);
     else problem.textContent = error.message;
   } finally {
     button.ariaDisabled = null;
   }
-}
-
-/** `forms.js` takes the mark away again when the control is edited. */
-function refuse(control, text) {
-  const note = Object.assign(element("p", text, "problem fault"), { id: "refusal", role: "alert" });
-  (control.closest(".check") ?? control).after(note);
-  control.ariaInvalid = "true";
-  control.setAttribute("aria-errormessage", note.id);
-  control.closest("details")?.setAttribute("open", "");
-  control.focus();
 }
 
 /** An entry can be tried before it has a name. */
@@ -90,11 +80,7 @@ function entryPath() {
 
 function fill(id, value) {
   byId(id).value = value;
-  byId(id).dispatchEvent(edited());
-}
-
-function edited() {
-  return new Event("input", { bubbles: true });
+  byId(id).dispatchEvent(new Event("input", { bubbles: true }));
 }
 
 function show(id, ...parts) {

@@ -23,6 +23,7 @@ const OUTDATED = 412;
 
 const READERS = {
   text: (text) => text,
+  trimmed: (text) => text.trim(),
   optional: (text) => text.trim() || null,
   number: (text) => (text ? Number(text) : null),
   json: (text) => (text.trim() ? JSON.parse(text) : null),
@@ -163,7 +164,7 @@ function chooserOf(element) {
   return name && (element.closest("form")?.elements[name] ?? document.getElementById(name));
 }
 
-function markFault(control, text) {
+export function markFault(control, text) {
   const note = Object.assign(document.createElement("p"), { id: `fault-${newId()}`, className: "problem fault" });
   note.textContent = text;
   note.role = "alert";
@@ -174,7 +175,7 @@ function markFault(control, text) {
   (control.elements?.[0] ?? control).focus();
 }
 
-function clearFault(control) {
+export function clearFault(control) {
   document.getElementById(control.getAttribute("aria-errormessage"))?.remove();
   control.removeAttribute("aria-invalid");
   control.removeAttribute("aria-errormessage");
