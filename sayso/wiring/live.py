@@ -67,6 +67,7 @@ class LiveSettings:
         self._has_http = port is not None
         self._lock = asyncio.Lock()
         self._last_request: str | None = None
+        self._last_read: Settings | None = None  # The file, if the last reload could parse it.
         self._refused_revision: str | None = None  # Of stored entries that failed on this node.
         self.current = self.combine(stored.entries)  # The file's settings with the console's.
 
@@ -100,17 +101,19 @@ class LiveSettings:
     # As a `Reloader`
 
     async def status(self, by: Person) -> SettingsStatus:
-        _require_operator(by)
-        keys, problem = [], None
+        _require_default_admin(by)
+        keys, problem = [], self._engine.node.settings_problem
         try:
             with self._as_invalid():
-                keys = changes.differences(self.file, await self._read_file())
+                keys = changes.differences(self.file, wanted := await self._read_file())
+            is_untried = not self._last_read or changes.differences(self._last_read, wanted)
+            if is_untried and not self._refused_revision:
+                problem = None  # It was about an earlier version of the file.
         except Invalid as error:
             problem = str(error)
         except Conflict:
             pass  # There is no file.
         file, found = self.current.sources.settings_file, _sorted_out(keys)
-        problem = problem or (self._engine.node.settings_problem if keys else None)
         return SettingsStatus(
             str(file) if file else None,
             self._loaded_at,
@@ -120,7 +123,7 @@ class LiveSettings:
         )
 
     async def reload(self, by: Person) -> Reloaded:
-        _require_operator(by)
+        _require_default_admin(by)
         return await self._in_turn(partial(self._reload, by, everywhere=True))
 
     def reload_soon(self) -> None:
@@ -161,9 +164,6 @@ class LiveSettings:
             except Invalid as error:
                 log.error("A change from the console is not in force on this node. %s", error)
                 self._refused_revision, node.settings_problem = stored.revision, str(error)
-            else:
-                if self._refused_revision:
-                    self._refused_revision = node.settings_problem = None
 
         node = self._engine.node
         if self._is_news(await self._engine.read(partial(get_preference, name=REVISION))):
@@ -229,10 +229,10 @@ class LiveSettings:
                 work.tx.after_commit(partial(setattr, self, "_last_request", request))
                 work.tx.after_commit(partial(node.publish, "look"))
 
-        node, request = self._engine.node, new_id()
+        node, request, self._last_read = self._engine.node, new_id(), None
         try:
             with self._as_invalid():
-                wanted = await self._read_file()
+                self._last_read = wanted = await self._read_file()
                 found = _sorted_out(changes.differences(self.file, wanted))
                 with explain_errors(self._origin):
                     file = changes.reloadable_part(self.file, wanted)
@@ -296,6 +296,8 @@ class LiveSettings:
         unused = _models_only_in(self._models, loaded)
         self.current, self._models, self._loaded_at = settings, loaded, clock.now()
         self.file, self.stored = file, stored
+        if self._refused_revision:
+            self._refused_revision = engine.node.settings_problem = None
         tools.take_over(running.tools, built_in)
         engine.reconfigure(config, rules, agent_references(settings))
         self._connect_tools()
@@ -353,7 +355,7 @@ class LiveSettings:
             raise Invalid(mask(str(error))) from None
 
 
-def _require_operator(by: Person) -> None:
+def _require_default_admin(by: Person) -> None:
     if not by.hosts:
         raise Forbidden("All tenants share the settings, so only the default one's admins may.")
 

@@ -92,6 +92,11 @@ async def test_metrics_show_what_is_wrong(world):
     await eventually(shown)
     go.set()
 
+    del world.channels["discord"], servers["gone"]
+    world.configure(mcp=servers)
+    await api.data("POST", "/api/v1/settings/reload")
+    assert not (await scrape(api)).keys() & {"channel_up discord", "mcp_up gone"}
+
 
 async def test_the_metrics_token_opens_nothing_else(world):
     api = await world.start(telemetry={"metrics_token": "for-the-scraper"})

@@ -82,6 +82,16 @@ async def test_a_file_with_an_error_changes_nothing(world, broken, told):
     assert "settings" not in await api.data("GET", "/readyz")
 
 
+@pytest.mark.parametrize("broken", [{"tool": "shel", "action": "deny"}, {"tool": "shell"}])
+async def test_an_error_is_shown_only_until_the_file_is_corrected(world, broken):
+    api = await world.start()
+    world.configure(guard=[broken])
+    assert await api.code("POST", RELOAD) == 400
+    world.configure(guard=[DENY_SHELL])
+    status = await api.data("GET", STATUS)
+    assert (status["problem"], status["changed"]) == (None, ["guard"])
+
+
 async def test_a_file_that_has_vanished_does_not_bring_back_the_defaults(world):
     api = await world.start()
     world.config.unlink()

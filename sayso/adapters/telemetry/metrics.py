@@ -97,6 +97,8 @@ class Metrics:
             self._store.set(0)
         self._faults.set(len(self._node.faults.current))
         self._waiting.set(self._node.dispatcher.waiting)
+        self._channels.clear()  # A reload may have removed some.
+        self._servers.clear()
         for name, problem in self._node.health().items():
             self._channels.labels(name).set(problem is None)
         for condition in self._tools.conditions(None):

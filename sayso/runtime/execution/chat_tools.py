@@ -180,7 +180,7 @@ class PostMessage(ChatTool, StoreTool[PostArguments]):
     async def _refusal(self, person: Person, target: Address) -> str | None:
         """Return why the person may not post to this chat, or None if they may."""
         posts_from = self.people.chat_profile(target).posts_from
-        is_listed = target.chat in self.people.rosters[target.channel].chats
+        is_listed = target.chat in self.people.roster(target.channel).chats
         if posts_from == "nobody":
             return "The settings allow no posts to that chat."
         if posts_from == "anyone" or (is_listed and person.role == "admin"):
