@@ -144,6 +144,18 @@ async def test_another_account_cannot_take_over_an_address(world, provider):
     assert (await sign_in(world, provider, "ann", "staff", sub="newcomer")).status == 200
 
 
+async def test_an_address_that_was_removed_and_erased_on_people_can_be_let_in(world, provider):
+    api, path = await world.start(), f"/api/v1/people/{ANN}"
+    await sign_in(world, provider, "ann", "staff")
+    await api.data("DELETE", f"{path}/access")  # The page offers Erase only after this.
+    await api.data("DELETE", path)
+    assert (await sign_in(world, provider, "ann", "staff", sub="newcomer")).status == 401
+    admin = await sign_in(world, provider, "bob", "ops", page="/console/people")
+    assert ">Let in</button>" in admin.text and "Ask another admin" not in admin.text
+    await api.data("PUT", f"{path}/access")
+    assert (await sign_in(world, provider, "ann", "staff", sub="newcomer")).status == 200
+
+
 async def test_each_sign_in_takes_the_role_anew_and_ends_older_sessions(world, provider):
     await world.start()
     first = await sign_in(world, provider, "ann", "ops")

@@ -4,6 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support import servers
+from tests.support.api import ADMIN_TOKEN
 from tests.support.browser import button
 from tests.support.world import mark
 
@@ -45,3 +46,15 @@ async def test_someone_without_a_group_is_told_so(world, page, sso):
     api = await world.start(sso=sso)
     await sign_in(page, api.url, "bob")
     await expect(page.get_by_role("alert").first).to_contain_text("names these: guests")
+
+
+async def test_a_token_still_signs_in_while_the_provider_is_down(world, page):
+    api = await world.start(sso={"issuer": world.model.url, "client_id": "a", "members": "*"})
+    await page.goto(api.url)
+    await page.get_by_role("link", name="Continue with single sign-on").click()
+    await expect(page.get_by_role("alert").first).to_contain_text("provider failed")
+    await page.wait_for_load_state()
+    await page.get_by_text("Other ways to sign in").click()
+    await page.get_by_label("Or use a token").fill(ADMIN_TOKEN)
+    await button(page, "Sign in").click()
+    await expect(page.get_by_role("textbox", name="Message")).to_be_visible()

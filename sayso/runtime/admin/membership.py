@@ -21,7 +21,7 @@ from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.runs import connections, decisions, lifecycle
 from sayso.runtime.schedules import operations
-from sayso.runtime.unit_of_work import UnitOfWork
+from sayso.runtime.unit_of_work import Configuration, UnitOfWork
 
 MAX_ACCOUNTS = 10
 
@@ -71,6 +71,13 @@ def is_erased(tx: Tx, tenant: str, person_id: str) -> bool:
     return bool(tx.members.count(tenant=tenant, channel=channel, user=user, erased=True))
 
 
+def may_sign_on(tx: Tx, config: Configuration, tenant: str, person_id: str) -> bool:
+    """Whether an account may be one of single sign-on. Erasing it leaves no record of that."""
+    if tenant != DEFAULT_TENANT or config.single_sign_on is None:
+        return False
+    return bool(identity.sign_on_token(tx, tenant, person_id)) or is_erased(tx, tenant, person_id)
+
+
 def _describe(tx: Tx, tenant: str, people: identity.People, person_id: str) -> Json:
     channel, _, user = person_id.partition(":")
     if person_id == OPERATOR.id:
@@ -93,9 +100,7 @@ def _describe(tx: Tx, tenant: str, people: identity.People, person_id: str) -> J
 def add(work: UnitOfWork, by: Person, person_id: str) -> None:
     """Let someone chat. A person who was removed gets back the role that the settings give them."""
     channel, user = lock_for_admin(work, by, person_id)
-    if channel == WEB and not (
-        by.hosts and identity.sign_on_token(work.tx, DEFAULT_TENANT, person_id)
-    ):
+    if channel == WEB and not may_sign_on(work.tx, work.config, by.tenant, person_id):
         raise Invalid("Someone who comes by token is let in by making them one.")
     where: Json = {"tenant": by.tenant, "channel": channel, "user": user}
     work.tx.members.delete(role="removed", **where)

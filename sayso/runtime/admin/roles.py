@@ -18,14 +18,14 @@ from sayso.runtime.unit_of_work import UnitOfWork
 def why_fixed(tx: Tx, by: Person, people: identity.People, person_id: str) -> str | None:
     """Return why this admin cannot change the role of a person with access, or None if they can."""
     channel, _, user = person_id.partition(":")
+    token = identity.sign_on_token(tx, by.tenant, person_id) if channel == WEB else None
+    if token and token.expires_at > clock.now():
+        return Text("Their groups at the provider of single sign-on decide their role.")
     if person_id == by.id:  # This also means that an admin always remains.
         return Text("You cannot change your own role. Ask another admin.")
     if person_id == OPERATOR.id:
         return Text("Whoever holds the admin token is an admin.")
     if channel == WEB:
-        token = identity.sign_on_token(tx, by.tenant, person_id)
-        if token and token.expires_at > clock.now():
-            return Text("Their groups at the provider of single sign-on decide their role.")
         return None
     roster = people.roster(channel)
     in_groups = groups.of(tx, DEFAULT_TENANT, person_id, last_known=True)

@@ -17,14 +17,15 @@ from sayso.web.http import engine
 
 @page("/people", admins=True)
 async def people(cursor: str = "") -> Json:
-    viewer, known = caller(), engine().config.people
+    viewer, config = caller(), engine().config
+    known = config.people
 
     def details(tx: Tx, person: Json) -> Json:
         return person | {
             "editable": membership.editable(person),
             "why_fixed": roles.why_fixed(tx, viewer, known, person["id"]),
             "names": {one: identity.name_of(tx, viewer.tenant, one) for one in person["linked"]},
-            "signs_on": bool(identity.sign_on_token(tx, viewer.tenant, person["id"])),
+            "signs_on": membership.may_sign_on(tx, config, viewer.tenant, person["id"]),
             "erased": membership.is_erased(tx, viewer.tenant, person["id"]),
         }
 

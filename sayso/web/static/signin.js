@@ -10,7 +10,7 @@ byId("sign-in").addEventListener("submit", async (event) => {
     const headers = { Authorization: `Bearer ${token.value.trim().replace(/[^ -~]/g, "?")}` };
     const { data } = await (await fetch("/api/v1/login-links", { method: "POST", headers })).json();
     if (data?.url && (await fetch(`/login${new URL(data.url).search}`)).ok) {
-      return location.pathname === "/login" ? location.assign("/") : location.reload();
+      return location.pathname.startsWith("/login") ? location.assign("/") : location.reload();
     }
   } catch {
     problem = tr("Sayso could not be reached. Try again.");
