@@ -6,12 +6,14 @@ from functools import partial
 
 from playwright.async_api import expect
 
+from sayso.runtime.queries import turns
 from tests.fakes.model import call
 from tests.support.api import eventually
-from tests.support.browser import enter
+from tests.support.browser import button, enter
 from tests.support.team import client
 from tests.support.world import allow, mark
 
+COMPLETED = "SELECT 1 FROM runs WHERE status = 'COMPLETED'"
 WORDS = """() => document.title + " " + [...document.querySelectorAll("main, #places")]
   .map((part) => part.innerText).join(" ")"""
 
@@ -67,3 +69,38 @@ async def test_every_open_page_catches_up_after_saves_an_erasure_and_a_restart(w
         with contextlib.suppress(TimeoutError):
             await eventually(partial(is_fresh, tab))
         assert await words(tab) == await words(page), path
+
+
+async def test_an_erased_persons_turns_leave_an_open_shared_conversation(world, page):
+    im = await world.platform("telegram")
+    await enter(world, page)
+    group, (stays, goes) = im.group(), im.members[:2]
+    # The first of the erased turns is above the latest page, and the second is on it.
+    speakers = [stays, goes, *[stays] * turns.PAGE, goes, stays]
+    for number, user in enumerate(speakers):
+        await im.say(
+            user, f"{'private' if user == goes else 'public'} {number}", mention=True, group=group
+        )
+        await eventually(lambda n=number: len(world.rows(COMPLETED)) > n)
+    [session] = await world.api.data("GET", "/api/v1/sessions")
+    await page.goto(f"{world.api.url}/?session={session['sessionId']}")
+    await page.locator("#earlier").click()
+    await expect(page.locator(".bubble", has_text="private")).to_have_count(2)
+    await world.api.data("DELETE", f"/api/v1/people/telegram:{goes}")
+    await expect(page.locator(".bubble", has_text="private")).to_have_count(0)
+    await page.locator("#earlier").click()
+    await expect(page.locator(".bubble")).to_have_count(len(speakers) - 2)
+
+
+async def test_the_settings_page_shows_an_error_once_and_then_reloads(world, page):
+    await enter(world, page)
+    world.configure(guard=[{"tool": "shel", "action": "deny"}])
+    await page.goto(f"{world.api.url}/console/settings")
+    await button(page, "Reload").click()
+    await expect(page.get_by_text("Has an error")).to_be_visible()
+    await expect(page.get_by_text("no tool matches 'shel'")).to_have_count(1)
+    world.configure(guard=[{"tool": "shell", "action": "deny"}])
+    await expect(page.get_by_text("no tool matches 'shel'")).to_have_count(0)
+    await button(page, "Reload").click()
+    await expect(page.get_by_text("Up to date")).to_be_visible()
+    assert len(world.engine.guard.rules) == 1

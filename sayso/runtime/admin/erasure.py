@@ -228,6 +228,7 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
     counts["facts"] += tx.facts.delete(tenant=tenant, added_by=person_id)
     tx.unanswered.delete(tenant=tenant, person_id=person_id)
     tx.sessions.update({"tenant": tenant, "owner": None, "started_by": person_id}, started_by=None)
+    identity.record_erasure(tx, tenant)
     chain.erase_person(tx, tenant, person_id, by)
     return counts
 

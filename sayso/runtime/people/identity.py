@@ -16,9 +16,10 @@ from sayso.runtime.core.values import (
     Address,
     Person,
     Role,
+    new_id,
 )
 from sayso.runtime.people import groups
-from sayso.runtime.ports.store import Above, Tx
+from sayso.runtime.ports.store import Above, Tx, get_preference, put_preference
 
 role_rank = get_args(Role).index  # Gives a role's rank. A higher rank has more rights.
 
@@ -187,6 +188,16 @@ def givers_tokens_lapsed(tx: Tx, grant: Grant) -> bool:
 def is_removed(tx: Tx, tenant: str, person_id: str) -> bool:
     channel, _, user = person_id.partition(":")
     return bool(tx.members.count(tenant=tenant, channel=channel, user=user, role="removed"))
+
+
+def record_erasure(tx: Tx, tenant: str) -> None:
+    """Change `last_erasure`, so that open pages read their turns again."""
+    put_preference(tx, f"erasure/{tenant}", new_id())
+
+
+def last_erasure(tx: Tx, tenant: str) -> str | None:
+    """Return a value that changes whenever one of the tenant's people is erased."""
+    return get_preference(tx, f"erasure/{tenant}")
 
 
 def accounts(tx: Tx, tenant: str, person_id: str) -> tuple[str, ...]:

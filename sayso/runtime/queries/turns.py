@@ -6,7 +6,7 @@ from functools import partial
 from sayso.runtime.approvals import voters
 from sayso.runtime.core.records import Decision, Entry, Event, Run, Session
 from sayso.runtime.core.values import Person
-from sayso.runtime.people.identity import can_see_session
+from sayso.runtime.people.identity import can_see_session, last_erasure
 from sayso.runtime.ports.store import Above, Below, Between, Tx
 from sayso.runtime.queries import lookup
 
@@ -33,6 +33,7 @@ class Activity:
     session: Session | None
     unfinished_runs: list[Run]
     awaited_decisions: list[Decision | None]
+    last_erasure: str | None = None  # An erasure can delete or change turns that have ended.
 
 
 def activity(tx: Tx, viewer: Person, session_id: str) -> Activity:
@@ -42,7 +43,7 @@ def activity(tx: Tx, viewer: Person, session_id: str) -> Activity:
         return Activity(None, [], [])
     runs = lookup.unfinished_runs(tx, session)
     awaited = [lookup.awaited_decision(tx, run) for run in runs if run.decision_id]
-    return Activity(session, runs, awaited)
+    return Activity(session, runs, awaited, last_erasure(tx, session.tenant))
 
 
 def runs_by_id(tx: Tx, session: Session, run_ids: tuple[str, ...]) -> list[Run]:

@@ -101,6 +101,10 @@ class Feed:
         activity = turns.activity(tx, self._viewer, self._session_id)
         if activity == self._activity:
             return {}, []
+        if self._activity and activity.last_erasure != self._activity.last_erasure:
+            for run_id in self._turns:
+                del self._sent[run_id]
+            self._turns.clear()
         self._activity = activity
         # A turn above the latest page may be on the screen too, so it is followed until it ends.
         followed = tuple(key for key, turn in self._turns.items() if turn.run.status not in ENDED)
@@ -113,7 +117,8 @@ class Feed:
         for run_id in self._turns.keys() - runs.keys():
             del self._turns[run_id], self._sent[run_id]
         stale = [run for run in runs.values() if run.id in followed or run.id not in self._turns]
-        update: Json = {"order": [run.id for run in page], "more": more}
+        order = [run.id for run in page]
+        update: Json = {"order": order, "more": more, "erasure": activity.last_erasure}
         if session:
             is_wanted = not session.named and titles.is_rough(session.title, page)
             about = {"title": session.title, "archived": session.archived, "wantsTitle": is_wanted}

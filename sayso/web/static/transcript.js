@@ -9,6 +9,7 @@ const earlier = byId("earlier");
 let loaded = false;
 let following = true; // Whether the view is scrolled to the end, and so should stay there.
 let lastTop = 0;
+let lastErasure;
 let sought = document.body.dataset.at; // The turn that a search hit leads to.
 
 scroller.addEventListener("scroll", () => {
@@ -20,8 +21,8 @@ scroller.addEventListener("scroll", () => {
 new ResizeObserver(follow).observe(scroller);
 list.addEventListener("load", follow, true); // A picture changes the height when it loads.
 
-export function show({ order, more, turns = [] }) {
-  if (order) keepFocus(scroller, () => setLatest(order, more));
+export function show({ order, more, erasure, turns = [] }) {
+  if (order) keepFocus(scroller, () => setLatest(order, more, erasure));
   for (const turn of turns) fill(turn, loaded);
   if (order || turns.length) follow();
   if (sought && byId(sought)) showHit(byId(sought));
@@ -72,9 +73,10 @@ function follow() {
   if (following) scroller.scrollTop = scroller.scrollHeight;
 }
 
-/** Show the latest turns. Earlier turns stay on the page if there is no gap between them and these. */
-function setLatest(order, more) {
-  const held = [...list.children];
+/** Show the latest turns. Earlier turns stay on the page if there is no gap, and nobody was erased since. */
+function setLatest(order, more, erasure) {
+  const held = erasure === lastErasure ? [...list.children] : [];
+  lastErasure = erasure;
   const above = more ? held.slice(0, Math.max(held.indexOf(byId(order[0])), 0)) : [];
   arrange(list, [...above, ...order.map(article)]);
   if (!above.length) earlier.hidden = !more;
