@@ -158,3 +158,36 @@ async def test_a_webhooks_example_call_works_with_a_renewed_secret_only(world, p
     assert '"code":401' in await deliver(old) and '"code":200' in await deliver(new)
     await button(page, "Send a test").click()
     await expect(page.locator("#occurrences .tag")).to_have_text(["Completed"] * 2)
+
+
+async def test_a_named_chat_can_be_cleared(world, page):
+    im = await world.platform("telegram")
+    await enter(world, page)
+    api, body = world.api, {"prompt": "Report", "cron": "0 9 1 1 *"}
+    made = await api.data("POST", SCHEDULES, body | {"chat": f"telegram:{im.group()}"})
+    path = f"{SCHEDULES}/{made['scheduleId']}"
+    in_chat = await api.reaches(await api.data("POST", f"{path}/run"), "COMPLETED")
+    await page.goto(f"{api.url}/console/schedules/{made['scheduleId']}")
+    await page.get_by_text("Edit", exact=True).click()
+    await field(page, "Answer in a chat").fill("")
+    await button(page, "Save").click()
+    await expect(page.locator("#facts")).to_contain_text("The console, under Chat")
+    await world.all_sent()
+    posts = len(im.messages())
+    run = await api.reaches(await api.data("POST", f"{path}/run"), "COMPLETED")
+    await world.all_sent()
+    own, _ = await api.data("GET", "/api/v1/sessions")
+    assert (
+        own["sessionId"] == run["sessionId"] != in_chat["sessionId"] and own["owner"] == "web:admin"
+    )
+    assert len(im.messages()) == posts
+
+
+async def test_a_schedules_conversation_is_listed_only_once_it_has_a_run(world):
+    api = await world.start()
+    await api.data("POST", SCHEDULES, {"prompt": "Triage", "webhook": True})
+    made = await api.data("POST", SCHEDULES, {"prompt": "Report", "cron": "0 9 1 1 *"})
+    assert await api.data("GET", "/api/v1/sessions") == []
+    await api.data("POST", f"{SCHEDULES}/{made['scheduleId']}/run")
+    [listed] = await api.data("GET", "/api/v1/sessions")
+    assert (listed["sessionId"], listed["title"]) == (made["sessionId"], "Report")

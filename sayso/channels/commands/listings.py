@@ -77,7 +77,8 @@ def _edit_schedule(work: UnitOfWork, command: Command) -> str:
             "Use /schedules edit ID FIELD VALUE. FIELD is prompt, cron, at, timezone, chat or "
             "group_by."
         )
-    shorthands = {("chat", "here"): f"{address.channel}:{address.chat}", ("group_by", "none"): ""}
+    here = f"{address.channel}:{address.chat}"
+    shorthands = {("chat", "here"): here, ("chat", "none"): "", ("group_by", "none"): ""}
     value = shorthands.get((field, words[3].lower()), words[3])
     before = operations.get(work.tx, command.sender, words[1])
     had_grants = operations.count_grants(work.tx, before)

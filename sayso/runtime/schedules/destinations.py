@@ -20,7 +20,8 @@ def resolve(work: UnitOfWork, person: Person, name: str) -> Address:
     have written to the bot, which shows that the platform lets them post there.
     """
     channels = work.people.rosters if person.tenant == DEFAULT_TENANT else {}
-    if not (match := _NAME.fullmatch(name.strip())) or match[1] not in channels:
+    # The name is not trimmed, because the guard has judged it as it was written.
+    if not (match := _NAME.fullmatch(name)) or match[1] not in channels:
         raise Invalid(
             Text(
                 "Name a chat as CHANNEL:CHAT_ID, where CHANNEL is one of: {channels}.",

@@ -7,7 +7,7 @@ from sayso.runtime.core.errors import Conflict, Forbidden, Invalid
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Occurrence, Run, Schedule, When
 from sayso.runtime.core.states import UNFINISHED
-from sayso.runtime.core.values import Address, Json, Person, fix_surrogates, new_id
+from sayso.runtime.core.values import WEB, Address, Json, Person, fix_surrogates, new_id
 from sayso.runtime.people import identity
 from sayso.runtime.schedules import launch, operations, timing
 from sayso.runtime.unit_of_work import UnitOfWork
@@ -70,8 +70,10 @@ def edit(
         is_active = schedule.status == "active"
         next_at = operations.first_time(work, when) if is_active else None
         values |= {"timing": when, "next_at": next_at}
-    if "chat" in changes:
+    if changes.get("chat"):
         values |= operations.chat_fields(work, schedule, changes["chat"])
+    elif "chat" in changes and schedule.named_chat:
+        values |= _to_creator(work, schedule)
     if "group_by" in changes:
         values["group_by"] = operations.checked_group_by(schedule, changes["group_by"])
     values = {name: value for name, value in values.items() if value != getattr(schedule, name)}
@@ -114,6 +116,17 @@ def run_now(work: UnitOfWork, by: Person, schedule_id: str, key: str | None = No
     if unfinished:
         raise Conflict("Its last run has not finished.")
     return launch.start(work, schedule, occurrence)
+
+
+def _to_creator(work: UnitOfWork, schedule: Schedule) -> Json:
+    """Return the fields with which a schedule answers its creator, in place of a named chat."""
+    if schedule.creator.channel != WEB:
+        return operations.chat_fields(work, schedule, schedule.creator_id)
+    values: Json = {"address": None, "room": None, "named_chat": False}
+    if schedule.last_run_id and not schedule.timing.webhook:  # Its session is the chat's by now.
+        session = operations.new_session(work, schedule.creator, schedule.agent_id, schedule.prompt)
+        values["session_id"] = session.id
+    return values
 
 
 def _new_timing(work: UnitOfWork, old: When, changes: Json) -> When:

@@ -123,6 +123,7 @@ def report(work: UnitOfWork, schedule: Schedule, refusal: Refused) -> None:
             schedule_id=schedule.id,
         )
         work.tx.runs.add(run := new_run(work, session, submission))
+        session.archived = False
         lifecycle.fail(
             work,
             run,

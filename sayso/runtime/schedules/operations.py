@@ -20,6 +20,7 @@ from sayso.runtime.core.values import Address, Json, Person, fix_surrogates, iso
 from sayso.runtime.people import identity, memory
 from sayso.runtime.people.access import agent_filter
 from sayso.runtime.ports.store import Tx
+from sayso.runtime.runs import sessions, titles
 from sayso.runtime.schedules import destinations, timing
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -112,6 +113,14 @@ def create(
     work.audit("schedule_made", by, text=prompt, schedule=schedule_id, **facts)
     work.tx.after_commit(work.node.schedule_changed.set)
     return schedule
+
+
+def new_session(work: UnitOfWork, by: Person, agent_id: int, prompt: str) -> Session:
+    """Create a session for a schedule without a chat. It is archived until it has a run."""
+    agent = sessions.agent(work, by, agent_id)
+    session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
+    session.title, session.archived = titles.from_message(work.secrets.mask(prompt)), True
+    return session
 
 
 def chat_fields(work: UnitOfWork, schedule: Schedule, chat: str) -> Json:

@@ -15,7 +15,7 @@ from sayso.runtime.core.records import Schedule, Session
 from sayso.runtime.core.states import FinishReason, Status
 from sayso.runtime.core.values import FIRST_AGENT, Json, Person, iso_time
 from sayso.runtime.queries import listings, lookup, occurrences
-from sayso.runtime.runs import sessions, titles
+from sayso.runtime.runs import sessions
 from sayso.runtime.schedules import editing, operations, timing, webhooks, weekly
 from sayso.runtime.unit_of_work import UnitOfWork
 from sayso.web.auth import public, read_as_caller, write_as_caller
@@ -62,7 +62,7 @@ class NewSchedule(Times):
 
 class ScheduleChanges(Times):
     prompt: str | None = None
-    chat: str | None = None
+    chat: str | None = Field(None, description="An empty string clears the named chat.")
     group_by: str | None = Field(None, description="An empty string ends the grouping.")
 
 
@@ -270,10 +270,7 @@ def _session_for(work: UnitOfWork, by: Person, body: NewSchedule) -> Session:
         if (session.tenant, session.owner) != (by.tenant, by.id) or session.parent_id:
             raise Forbidden("A schedule can only run in a session of your own.")
         return session
-    agent = sessions.agent(work, by, body.agent_id or FIRST_AGENT)
-    session = sessions.create(work, agent, owner=by.id, conversation=None, workspace=None)
-    session.title = titles.from_message(work.secrets.mask(body.prompt))
-    return session
+    return operations.new_session(work, by, body.agent_id or FIRST_AGENT, body.prompt)
 
 
 def _view(schedule: Schedule) -> Json:

@@ -33,6 +33,16 @@ async def test_a_schedule_is_changed_and_run_over_http(world):
     assert (await api.data("PUT", path, {"inSeconds": 60}))["nextAt"] is None
 
 
+async def test_a_space_does_not_take_a_chat_past_a_rule(world):
+    chat = f"telegram:{(await world.platform('telegram')).group()}"
+    api = await world.start(guard=[{"tool": "schedule", "match": {"chat": chat}, "action": "deny"}])
+    body = {"prompt": "Report", "cron": YEARLY}
+    path = f"{SCHEDULES}/{(await api.data('POST', SCHEDULES, body))['scheduleId']}"
+    for typed, code in ((chat, 403), (f"{chat} ", 400)):
+        assert await api.code("POST", SCHEDULES, body | {"chat": typed}) == code
+        assert await api.code("PUT", path, {"chat": typed}) == code
+
+
 async def test_a_change_ends_the_grants_and_only_the_creator_may_make_it(world):
     im = await world.platform("telegram")
     await world.start()
@@ -101,6 +111,10 @@ async def test_a_member_delivers_only_to_a_chat_in_which_they_have_written(world
     folders = world.rows("SELECT folder FROM sessions WHERE owner IS NULL AND turns > 0")
     [(own_folder,)] = world.rows("SELECT folder FROM schedules")
     assert folders.count((own_folder,)) == 1  # The group's own conversations keep their files.
+
+    assert "Changed" in (await hear(im, im.member, f"/schedules edit {made} chat none")).text
+    stored = await world.api.data("GET", f"{SCHEDULES}/{made}")
+    assert stored["namedChat"] == f"{kind}:{im.member}"
 
 
 async def test_a_member_cannot_deliver_to_a_chat_that_takes_no_posts(world):
