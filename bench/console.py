@@ -65,6 +65,7 @@ def multiply(tx, run_id, size):
         sender = replace(run.sender, user=PEOPLE[number // 2 % len(PEOPLE)])
         if not turn:
             home = replace(session, id=ids[4], owner=sender.id, created_at=at, active_at=at + 60)
+            home.last_event, home.last_entry = 2 * len(events), 2 * len(entries)
             tx.sessions.add(home)
         names = dict(zip(("id", "message_id", "turn_id", "trace_id"), ids, strict=False))
         copy = replace(
@@ -76,6 +77,7 @@ def multiply(tx, run_id, size):
             sender_id=sender.id,
             status=Status.COMPLETED if number % 13 else Status.FAILED,
             after_event=turn * len(events),
+            after_entry=turn * len(entries),
             created_at=at,
         )
         tx.runs.add(copy)
@@ -101,6 +103,11 @@ async def filled(world, fill, size):
     with database.transaction(world.data / "sayso.db", write=True) as tx:
         middle = fill(tx, run["runId"], size)
     await world.spawn()
+    # A search first indexes any backlog, which is no part of a page's usual cost.
+    while not (await api.data("GET", "/api/v1/search?query=nowhere"))["complete"]:
+        pass
+    while await api.code("GET", "/api/v1/audit/search?limit=1") == 503:
+        pass
 
     async def cost(who, page):
         path = page.format(
