@@ -42,6 +42,10 @@ async def test_a_database(world, revision):
         world.configure()
         assert (await world.command("move"))[0] == 0
     await everything_goes_on(world)
+    rules = await world.api.data("GET", "/api/v1/settings/guard")
+    assert [rule["name"] for rule in rules if rule["inForce"]] == ["stay-inside"] * (
+        revision > "0010"
+    )
     assert len(list(world.data.glob("backups/*.db"))) == (revision != database.REVISIONS[-1])
 
 
