@@ -196,7 +196,7 @@ async def test_a_model_is_tested_and_becomes_the_default_at_once_and_for_good(wo
         await expect(tile.locator(".outcome p:visible")).to_contain_text([told])
     await world.api.chat("hi")
     await button(tile, "Use by default").click()
-    await expect(tile.get_by_role("heading")).to_have_text("spare In use")
+    await expect(tile.get_by_role("heading")).to_have_text("spare In use From the file")
     await world.api.chat("hi")
     await (await world.start()).chat("hi")
     assert [request["model"] for request in world.model.about("hi")] == ["fake", "other", "other"]
