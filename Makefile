@@ -2,13 +2,14 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 SYNC := $(UV) sync --locked --inexact --compile-bytecode --python $(PYTHON)
-INSTALL := $(SYNC) --no-dev --extra documents --extra otel --extra sso
+INSTALL := $(SYNC) --no-dev --extra acp --extra documents --extra otel --extra sso
 # Large packages that only `make test-all` and `make lint` need.
 HEAVY := av axe-playwright-python ctranslate2 fastembed faster-whisper gguf grpcio grpcio-tools \
 	hf-xet mypy onnxruntime playwright rocketmq-python-client ruff tokenizers xllamacpp
 # The programs from npm that `make test-all` runs.
 NODE := .tools/node
-NODE_PACKAGES := oidc-provider@9.16.1
+NODE_PACKAGES := oidc-provider@9.16.1 @agentclientprotocol/claude-agent-acp@0.117.1 \
+	@agentclientprotocol/codex-acp@2.13.0 @openai/codex@0.172.0
 # Tests spend much of their time waiting, so there are more workers than a small machine has cores.
 WORKERS ?= 4
 # With bytecode on disk, each worker and each child process starts sooner.

@@ -12,6 +12,7 @@ from sayso.cli.output import say
 from sayso.config import Settings
 from sayso.runtime.admin import stored_settings
 from sayso.runtime.core.errors import Conflict, Invalid, NotFound
+from sayso.runtime.core.records import Agent
 from sayso.runtime.history import archive
 from sayso.runtime.ports.store import Tx
 from sayso.wiring.stored_entries import combined
@@ -50,6 +51,13 @@ def import_(settings: Settings, source: Path) -> None:
         except Invalid as error:
             raise Invalid(f"{source}: {error} Nothing was imported.") from None
     say(f"Imported {count} session{'s' * (count != 1)}.")
+
+
+def stored_agents(settings: Settings) -> list[Agent]:
+    if not revision(settings):
+        return []
+    with shared_transaction(settings, write=False) as tx:
+        return tx.agents.find(order="id")
 
 
 def revision(settings: Settings) -> str | None:

@@ -90,8 +90,4 @@ def _trial(file: "Settings") -> "Trial":
     from sayso.cli import data
     from sayso.wiring.guard_trial import Trial
 
-    agents = []
-    if data.revision(file):
-        with data.shared_transaction(file, write=False) as tx:
-            agents = tx.agents.find(order="id")
-    return Trial(data.with_stored_entries(file), agents)
+    return Trial(data.with_stored_entries(file), data.stored_agents(file))

@@ -13,6 +13,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from sayso.config.addresses import DatabaseUrl, RedisUrl, proxy_passwords, server_passwords
 from sayso.config.channels import ChannelSettings
+from sayso.config.coding_agents import CodingAgentSettings, check_coding_agents
 from sayso.config.credentials import CredentialSettings, check_credential_names
 from sayso.config.fields import (
     SECRET_NAME,
@@ -166,6 +167,7 @@ class Cluster(Table):
 
 class LimitSettings(Table):
     max_concurrent_runs: Count = _DEFAULTS.max_concurrent_runs
+    max_coding_agents: Count = _DEFAULTS.max_coding_agents
     max_waiting_sessions: Count = _DEFAULTS.max_waiting_sessions
     max_queued_per_session: Count = _DEFAULTS.max_queued_per_session
     max_schedules_per_user: Count = _DEFAULTS.max_schedules_per_user
@@ -215,6 +217,7 @@ class Settings(Table):
     voice: Voice = Voice()
     knowledge: Knowledge = Knowledge()
     workspaces: dict[str, Workspace] = Field(default_factory=dict)
+    coding_agents: dict[str, CodingAgentSettings] = Field(default_factory=dict)
     limits: LimitSettings = LimitSettings()
     telemetry: Telemetry = Telemetry()
     cluster: Cluster = Cluster()
@@ -236,6 +239,7 @@ class Settings(Table):
         self._check_models()
         check_names(self.mcp)
         check_credential_names(self.credentials)
+        check_coding_agents(self.coding_agents, self.models, self.workspaces)
         self.check_channels()
         check_triggers(self.triggers, self.channels)
         check_groups(self.groups, self.channels)
@@ -402,6 +406,7 @@ class Settings(Table):
                 "mcp": {"__all__": mcp_keys},
                 "shell": {"sandbox", "network", "hosts", "mounts", "tenants"},
                 "credentials": {"__all__": {"url", "methods", "agents", "tenants"}},
+                "coding_agents": {"__all__": {"mode", "mounts", "agents", "tenants"}},
                 "web": {"allow_private", "tenants"},
                 "python_tools": True,
                 "triggers": {"__all__": {"chat", "bot", "person", "agent"}},

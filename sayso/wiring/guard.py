@@ -88,6 +88,10 @@ def agent_references(settings: Settings) -> list[AgentReference]:
         setting, tenants = f"credentials.{name}.agents", tuple(credential.tenants)
         agents = credential.agents or ()
         references += [AgentReference(setting, agent, tenants, any_case=True) for agent in agents]
+    for name, table in settings.coding_agents.items():
+        setting, tenants = f"coding_agents.{name}.agents", tuple(table.tenants)
+        agents = table.agents or ()
+        references += [AgentReference(setting, agent, tenants, any_case=True) for agent in agents]
     return references
 
 

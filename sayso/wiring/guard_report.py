@@ -10,6 +10,7 @@ from sayso.runtime.approvals.guard import Asker, Guard, Rule, Verdict, with_sing
 from sayso.runtime.core.records import Names
 from sayso.runtime.core.safe_text import reveal_hidden
 from sayso.runtime.core.values import GROUP, WEB, Json, as_written
+from sayso.runtime.ports.coding_agents import ONLY_IF_IT_ASKS, UNBOUND_TOOLS
 from sayso.runtime.ports.tool import CallInfo
 from sayso.wiring.guard_trial import TrialCall
 
@@ -24,6 +25,12 @@ def explain(settings: Settings, rules: Guard, tried: TrialCall) -> Iterator[str]
     name, call, asker = tried.spec.name, tried.info, tried.asker
     verdict, channel = tried.judged_by(rules), asker.person.channel
     yield f"{_ACTIONS[verdict.action]}. {verdict.reason}."
+    if name in UNBOUND_TOOLS and verdict.action != "allow" and not call.rights:
+        if tried.by_coding_agent:
+            yield f"NOT ENFORCED: this holds only if the agent asks. {ONLY_IF_IT_ASKS}"
+        elif settings.coding_agents:
+            names = ", ".join(settings.coding_agents)
+            yield f"No such verdict is enforced on a coding agent ({names}). Try it as that agent."
     yield from _policy(settings, verdict, channel, can_grant=call.applies is None)
     if call.contained:
         yield "The call is contained, provided that a checkpoint of the workspace can be taken."

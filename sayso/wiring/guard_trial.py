@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 
@@ -12,7 +12,8 @@ from sayso.runtime.approvals.guard import Asker, Guard, Verdict, strictest
 from sayso.runtime.core.errors import Invalid, NotFound
 from sayso.runtime.core.i18n import Text
 from sayso.runtime.core.records import Agent
-from sayso.runtime.core.values import FIRST_AGENT, WEB, Address, Json, Person
+from sayso.runtime.core.values import DEFAULT_TENANT, FIRST_AGENT, WEB, Address, Json, Person
+from sayso.runtime.ports.coding_agents import AGENT_TYPE, choose
 from sayso.runtime.ports.tool import CallInfo, Tool, ToolContext, ToolError, ToolSpec
 from sayso.runtime.tools.toolbox import Toolbox
 from sayso.wiring import mcp, stand_ins
@@ -28,12 +29,31 @@ class TrialCall:
     asker: Asker
     in_copy: bool
     callers: tuple[Asker, ...] = ()  # For a sub-agent's call, the agents above it.
+    parts: tuple["TrialCall", ...] = ()  # The calls of other tools that this one amounts to.
+    by_coding_agent: bool = False
 
     def judged_by(self, rules: Guard) -> Verdict:
-        askers = (self.asker, *self.callers)
         return strictest(
-            [rules.judge(self.spec, self.info, asker, in_copy=self.in_copy) for asker in askers]
+            [
+                rules.judge(call.spec, call.info, asker, in_copy=self.in_copy)
+                for call in (self, *self.parts)
+                for asker in (self.asker, *self.callers)
+            ]
         )
+
+
+def with_coming_agents(settings: Settings, stored: Sequence[Agent]) -> list[Agent]:
+    """Return the stored agents, and those that the next start will add."""
+    marked = next((key for key, each in settings.workspaces.items() if each.first_agent), None)
+    first = Agent(id=FIRST_AGENT, tenant=DEFAULT_TENANT, name=FIRST_NAME, workspace=marked)
+    agents = list(stored) or [first]
+    if settings.coding_agents:
+        from sayso.wiring import coding_agents
+
+        for new in coding_agents.own_agents(settings):
+            if not any((new.tenant, new.name) == (agent.tenant, agent.name) for agent in agents):
+                agents.append(replace(new, id=max(agent.id for agent in agents) + 1))
+    return agents
 
 
 class Trial:
@@ -44,7 +64,8 @@ class Trial:
         self.settings, self._workspaces = settings, build_workspaces(settings)
         if tools is None:
             stand_ins.add_search_tools(tools := toolbox(settings))
-        self.tools, self.rules, self._agents = tools, guard(settings, tools), agents
+        self.tools, self.rules = tools, guard(settings, tools)
+        self._agents = with_coming_agents(settings, agents)
 
     def typed_call(
         self, tool: str, arguments: Json, person: str, agent: str, tenant: str, chat: str | None
@@ -65,7 +86,12 @@ class Trial:
         area = self._workspaces.area(
             "chat", workspace if workspace in self._workspaces.named else None
         )
-        if (tool := self.tools.get(name)) is None:
+        agent = next((agent for agent in self._agents if agent.id == asker.agent_id), None)
+        is_coding = agent is not None and agent.agent_type == AGENT_TYPE
+        tool = self.tools.get(name)
+        if agent and is_coding and name == "shell":
+            tool = choose(self.tools, agent).shell
+        if tool is None:
             if not name.startswith(tuple(mcp.prefixes(self.settings))):
                 known = ", ".join(self.tools)
                 why = Text(
@@ -87,7 +113,9 @@ class Trial:
         except ToolError as error:
             why = Text("The tool refuses this before any rule is tried. {error}", error=error)
             raise Invalid(why, field="arguments") from None
-        return TrialCall(tool.spec, info, asker, area.kind == "copy")
+        parts = tuple(self.call(*part, asker, workspace) for part in info.includes)
+        in_copy = area.kind == "copy"
+        return TrialCall(tool.spec, info, asker, in_copy, parts=parts, by_coding_agent=is_coding)
 
     @staticmethod
     def _split(what: str, text: str, channels: list[str]) -> tuple[str, str]:
@@ -101,10 +129,7 @@ class Trial:
         return channel, own_id
 
     def _agent(self, tenant: str, name: str) -> Agent:
-        # Before the first start there are none, so assume the first agent as it will be made.
-        marked = (key for key, each in self.settings.workspaces.items() if each.first_agent)
-        first = Agent(id=FIRST_AGENT, tenant=tenant, name=FIRST_NAME, workspace=next(marked, None))
-        agents = [agent for agent in self._agents or [first] if agent.tenant == tenant]
+        agents = [agent for agent in self._agents if agent.tenant == tenant]
         for agent in agents:
             if name.casefold() in (str(agent.id), agent.name.casefold()):
                 return agent

@@ -320,6 +320,10 @@ class LiveSettings:
         for name, workspace in settings.workspaces.items():
             if workspace.first_agent:
                 await engine.write_with_retry(partial(first_workspace.assign, name=name))
+        if settings.coding_agents:
+            from sayso.wiring import coding_agents
+
+            await coding_agents.settle(engine, settings)
         warn_of_unknown_agents(settings, await engine.read(lambda tx: tx.agents.find()))
         for (kind, name), problem in settings.from_console.problems.items():
             log.warning("%s.%s, which was set in the console: %s", kind, name, problem)

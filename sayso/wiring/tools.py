@@ -7,6 +7,7 @@ from sayso.adapters.cron import CronCalendar
 from sayso.adapters.tools import files
 from sayso.adapters.tools.clock import CurrentTime
 from sayso.adapters.tools.confinement import Protected
+from sayso.adapters.tools.shell import Shell
 from sayso.adapters.tools.shell.processes_tool import Processes
 from sayso.adapters.tools.web import WebFetch, WebSearch
 from sayso.config import Settings
@@ -62,6 +63,7 @@ def tools_from_settings(settings: Settings) -> Toolbox:
             *copy_tools(settings, protected, commands_for_snapshots(shell_tool)),
             *_web_tools(settings.web),
             *credential_tools(settings),
+            *_coding_tools(settings, shell_tool),
             Delegate(),
             AskUser(),
             Remember(),
@@ -76,6 +78,14 @@ def tools_from_settings(settings: Settings) -> Toolbox:
     tools.report(BUILT_IN, lambda: shell_conditions)
     extensions.install_skills(settings, tools)
     return tools
+
+
+def _coding_tools(settings: Settings, shell: Shell) -> list[Tool]:
+    if not settings.coding_agents:
+        return []
+    from sayso.wiring import coding_agents
+
+    return coding_agents.tools(settings, shell)
 
 
 def _web_tools(web: Web) -> list[Tool]:

@@ -120,7 +120,7 @@ async def test_a_sub_agents_run_and_its_parent_lead_to_each_other(world):
     assert await found(api, run["traceId"]) == [child, timeline(run)]
 
 
-@pytest.mark.parametrize("kind", GRAPHS)
+@pytest.mark.parametrize("kind", [kind for kind in GRAPHS if kind != "acp"])
 async def test_a_run_goes_only_along_the_arrows_of_its_agents_picture(world, kind):
     api = await world.start()
     await api.data("PUT", "/api/v1/agents/1", {"agentType": kind})

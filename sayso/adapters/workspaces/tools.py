@@ -8,7 +8,7 @@ from sayso.adapters.workspaces.proposals import MergeConflict, names
 from sayso.runtime.core.i18n import Text, sentences
 from sayso.runtime.core.values import Json, Proposal
 from sayso.runtime.core.workspaces import WorkArea, count_files
-from sayso.runtime.ports.snapshots import APPLY_TOOL, UNDO_TOOL
+from sayso.runtime.ports.snapshots import APPLY_CONFLICT, APPLY_TOOL, UNDO_TOOL, UPDATE_TOOL
 from sayso.runtime.ports.tool import CallInfo, ToolContext, ToolError
 from sayso.runtime.tools.typed import Arguments, TypedTool
 
@@ -79,7 +79,7 @@ class UpdateCopy(TypedTool[UpdateArguments]):
 
     def __init__(self, snapshots: "LocalSnapshots") -> None:
         about = "Merge other people's changes from the real project into your copy."
-        super().__init__("update_copy", about, UpdateArguments, repeatable=True)
+        super().__init__(UPDATE_TOOL, about, UpdateArguments, repeatable=True)
         self.snapshots = snapshots
 
     def is_offered_in(self, area: WorkArea) -> bool:
@@ -167,6 +167,6 @@ def _describe_apply(proposal: Proposal, name: str, summary: str) -> Text:
 
 def _advice(conflict: MergeConflict) -> ToolError:
     return ToolError(
-        f"Nothing was applied, because of a conflict: someone has also changed {conflict.paths} in "
+        f"{APPLY_CONFLICT}: someone has also changed {conflict.paths} in "
         "the real project. Call update_copy, resolve the conflicts, and call apply_changes again."
     )

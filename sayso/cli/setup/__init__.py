@@ -28,6 +28,9 @@ def init(
         str | None,
         typer.Option(metavar="COMMAND", help="The command that prepares each copy, or none."),
     ] = None,
+    coding_agent: Annotated[
+        str | None, typer.Option(help="An installed coding agent to add: claude, codex or none.")
+    ] = None,
     api_base: Annotated[
         list[str] | None,
         typer.Option(metavar="PLATFORM=URL", help="Where a platform's API is, if not as usual."),
@@ -48,7 +51,7 @@ def init(
     given = {"provider": provider, "name": model, "base_url": base_url, "channels": channels}
     if setup is not None and workspace is None:
         raise typer.BadParameter("it needs --workspace", param_hint="--setup")
-    given |= {"workspace": workspace, "setup": setup}
+    given |= {"workspace": workspace, "setup": setup, "coding_agent": coding_agent}
     for entry in api_base or ():
         platform, _, url = entry.partition("=")
         if not url or platform.lower() not in registry.built_in_channels():

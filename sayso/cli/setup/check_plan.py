@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 
 from sayso.cli.running_gateway import ANSWER_SECONDS, RUN_RELOAD, compare_settings, find_gateways
-from sayso.cli.setup import checks
+from sayso.cli.setup import checks, coding_agents
 from sayso.config import Settings
 from sayso.config.services import Knowledge
 from sayso.runtime.core.diagnostics import Finding
@@ -62,6 +62,8 @@ async def examine(
         "tools": _tools(settings),
         "knowledge": checks.embeddings(settings),
         **{f"models.{name}": connection_checks.model(settings, name) for name in settings.models},
+        "coding agents": coding_agents.overview(settings),
+        **{f"coding_agents.{n}": coding_agents.trial(settings, n) for n in settings.coding_agents},
         **{f"channels.{name}": _channel(settings, name, running) for name in settings.channels},
         **{f"mcp.{name}": _mcp(settings, name, running, secrets) for name in settings.mcp},
     }

@@ -46,7 +46,11 @@ def run(
         interview.choose_channels(_platforms_in(path) if adding else set())
         if not force:
             interview.confirm_replacing_secrets()
-        interview.choose_workspace(loader.load(path).workspaces if adding else {})
+        earlier = loader.load(path) if adding else None
+        interview.choose_workspace(earlier.workspaces if earlier else {})
+        interview.choose_coding_agent(earlier)
+        if not force:  # The coding agent's model may have brought another key.
+            interview.confirm_replacing_secrets()
         if path.exists() and not (existed or force):  # The file was created during the questions.
             answers.confirm_replacing(f"{path}, keeping a copy of it")
         interview.write(adding=adding)
@@ -68,7 +72,7 @@ def run(
 def _wants_to_add(path: Path, answers: Answers) -> bool:
     if not answers.asking:
         answers.confirm_replacing(f"{path}, keeping a copy of it")
-    say(f"{path} exists. You can add a platform or a project, or replace it and keep a copy.")
+    say(f"{path} exists. You can add to it, or replace it and keep a copy.")
     choice = answers.choose(("add", "replace", "stop"), "stop")
     if choice == "stop":
         raise typer.Abort

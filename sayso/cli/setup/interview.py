@@ -10,8 +10,16 @@ from pathlib import Path
 
 import typer
 
+from sayso.adapters.coding_agents.presets import PRESETS
 from sayso.cli.output import say
-from sayso.cli.setup import checks, doctor_command, projects, settings_files, validators
+from sayso.cli.setup import (
+    checks,
+    coding_agents,
+    doctor_command,
+    projects,
+    settings_files,
+    validators,
+)
 from sayso.cli.setup.answers import Answers
 from sayso.config import Settings, loader, registry
 from sayso.config.endpoints import OLLAMA_PORT
@@ -56,6 +64,7 @@ class Interview:
         self._variable_names: dict[
             tuple[str, str], str
         ] = {}  # The variable for each (table, key) pair.
+        self._confirmed: set[str] = set()  # The variables of .env that may be replaced.
         self._environment = loader.variables_for(self._folder)
 
     def choose_model(self) -> None:
@@ -215,6 +224,67 @@ class Interview:
             table["first_agent"] = True
         doctor_command.show(findings)
 
+    def choose_coding_agent(self, earlier: Settings | None) -> None:
+        """Offer the installed coding agents. `earlier` are the settings that are being added to."""
+        answers, found = self._answers, coding_agents.installed()
+        wanted = answers.given.get("coding_agent", "").strip().lower()
+        if wanted in PRESETS.keys() - found.keys():
+            title, command = PRESETS[wanted].title, PRESETS[wanted].install_command
+            raise Invalid(f"{title} is not installed. Nothing was written. Run: {command}")
+        free = [name for name in found if not (earlier and name in earlier.coding_agents)]
+        heading("Coding agents")
+        if not found:
+            say(
+                "  None is installed. To run one from chat, install it, and run `sayso init` again."
+            )
+            say("\n".join(f"  {line}" for line in coding_agents.how_to_install()))
+        for name, path in found.items():
+            say(f"  {PRESETS[name].title} is installed, as {path}.")
+        if not (free or wanted):
+            return
+        question = f'Add one ({", ".join(free)}), or "none"' if answers.asking else "--coding-agent"
+        choices = validators.one_of([*free, "none"])
+        name = answers.ask("coding_agent", question, "none", validate=choices, optional=True)
+        if name == "none":
+            if free and not answers.asking:
+                say(f"  To add it, pass --coding-agent {free[0]}.")
+        elif model := self._model_for(name, earlier):
+            self._add_coding_agent(name, model, earlier)
+        else:
+            say(f"  {PRESETS[name].title} is left out.")
+
+    def _model_for(self, agent: str, earlier: Settings | None) -> str | None:
+        """Return a model that speaks the coding agent's API, and add one if there is none."""
+        provider = registry.hosted_providers()[PRESETS[agent].provider]
+        models = earlier.models.items() if earlier else ()
+        providers = {name: model.provider for name, model in models}
+        if MODEL in self.tables:
+            providers["default"] = str(self.tables[MODEL]["provider"])
+        if fitting := [name for name in providers if providers[name] == provider.name]:
+            return fitting[0]
+        say(f"  It needs a model from {provider.name}.")
+        part = f"models.{(name := f'{agent}-model' if agent in providers else agent)}"
+        self.tables[part] = {"provider": provider.name, "name": provider.default_model}
+        if url := self._environment.get(provider.url_variable):
+            self.tables[part]["base_url"] = url
+        has_key = self._ask_variable(part, "api_key", provider.key_variable)
+        if has_key and self._verify(part, partial(connection_checks.model, name="default")):
+            return name
+        del self.tables[part]
+        return None
+
+    def _add_coding_agent(self, name: str, model: str, earlier: Settings | None) -> None:
+        table = self.tables[f"coding_agents.{name}"] = {"model": model}
+        new = (part.partition(".")[2] for part in self.tables if part.startswith("workspaces."))
+        old = earlier.workspaces.items() if earlier else ()
+        if copies := [*new, *(key for key, workspace in old if workspace.mode == "copy")]:
+            table["workspace"] = copies[0]
+        for part in (part for part in self.tables if part.startswith("channels.")):
+            self.tables[part]["agents"] = [name]
+        if earlier and earlier.channels:
+            say(f'  To offer it through a bot that you have, add "{name}" to its agents.')
+        say(f"  In a chat, `/agent {name}` switches to it.")
+
     def _ask_variable(self, part: str, key: str, variable: str, *, optional: bool = False) -> bool:
         """Ask for the variable that supplies a key.
 
@@ -243,7 +313,9 @@ class Interview:
         while self._checking:
             say("  Trying it…")
             tables = {part: self.tables[part]}
-            settings = self._parse(settings_files.settings_text(tables), self._secrets(tables))
+            # Settings need a default model, so any model is tried under that name.
+            named = {MODEL: self.tables[part]} if part.startswith("models.") else tables
+            settings = self._parse(settings_files.settings_text(named), self._secrets(tables))
             findings = asyncio.run(connection_checks.collect(check(settings)))
             doctor_command.show(connection_checks.masked(findings, Secrets(settings.secrets)))
             if not any(finding.status == "problem" for finding in findings):
@@ -279,7 +351,9 @@ class Interview:
     def confirm_replacing_secrets(self) -> None:
         stored = loader.dotenv(dotenv := self._path.with_name(".env"))
         secrets = self._secrets(self.tables).items()
-        if changed := sorted(name for name, value in secrets if stored.get(name, value) != value):
+        differing = {name for name, value in secrets if stored.get(name, value) != value}
+        if changed := sorted(differing - self._confirmed):
+            self._confirmed |= differing
             self._answers.confirm_replacing(f"{' and '.join(changed)} in {dotenv}")
 
     def write(self, *, adding: bool) -> None:

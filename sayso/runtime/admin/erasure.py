@@ -164,6 +164,7 @@ def _delete_run(tx: Tx, run: Run) -> None:
     own = {"session_id": run.session_id, "run_id": run.id}
     if session := tx.sessions.lock(id=run.session_id):
         saved_files.discard_copies(tx, session, "erased", run.id)
+        saved_files.discard_homes(tx, session, "erased")
         if session.created_at == run.created_at or titles.comes_from_run(session.title, run):
             tx.sessions.update({"id": session.id}, title="", named=False)
     requests = [request[: cards.SHORT_ID] for request in tx.decisions.distinct("id", **own)]

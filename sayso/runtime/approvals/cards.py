@@ -28,6 +28,7 @@ from sayso.runtime.core.values import (
     is_platform_group,
     join_paragraphs,
 )
+from sayso.runtime.ports.coding_agents import OTHER_TOOL, START_TOOL
 from sayso.runtime.ports.snapshots import APPLY_TOOL, UNDO_TOOL
 from sayso.runtime.unit_of_work import UnitOfWork
 
@@ -116,6 +117,8 @@ def why_not_editable(decision: Decision) -> str | None:
         return Text("Only a tool call that waits for approval can be edited.")
     if decision.call.tool in (APPLY_TOOL, UNDO_TOOL):
         return Text("These changes cannot be edited. Deny them with a reason instead.")
+    if decision.call.tool in (START_TOOL, OTHER_TOOL):
+        return Text("This call of a coding agent cannot be edited. Deny it with a reason instead.")
     return None
 
 

@@ -25,6 +25,8 @@ _SUBJECTS = {
     "load_skill": "name",
     "delegate": "agent",
     "post_message": "chat",
+    "coding_agent": "name",
+    "coding_agent_call": "title",
 }
 
 
@@ -99,6 +101,8 @@ def _with_subject(tool: str, subject: str) -> Text | None:
         "load_skill": Text("Read the skill {name}", name=subject),
         "delegate": Text("Hand a task to the agent {name}", name=subject),
         "post_message": Text("Post a message to {chat}", chat=subject),
+        "coding_agent": Text("Start the coding agent {name}", name=subject),
+        "coding_agent_call": Text("Make the call {title}", title=subject),
     }.get(tool)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Limits:
     max_concurrent_runs: int = 256
+    max_coding_agents: int = 4  # Live processes on one node. Further runs wait.
     max_waiting_sessions: int = 10_000  # Sessions that wait for a worker. Further messages fail.
     max_queued_per_session: int = 32
     max_schedules_per_user: int = 100

@@ -21,6 +21,7 @@ KEPT = ".kept"  # A folder's kept copies are in a sibling folder whose name has 
 STATE = ".state"  # The suffix of the sibling folder with its snapshots and logs.
 COPIES = ".copies"  # The suffix of the sibling folder with its private copies of workspaces.
 SNAPSHOTS = "snapshots"  # The folder, in a conversation's state, with its snapshot stores.
+CODING_AGENTS = "agents"  # The folder, in that state, with coding agents' homes for each session.
 SHARED = ".shared"  # The folder, in the root, with a snapshot store for each real folder.
 OBJECTS = "objects"  # The folder, in a snapshot store, whose files are named by their SHA-256.
 ATTACHMENTS = "attachments"  # The folder, in a work area, for the files that people send.
@@ -31,7 +32,7 @@ OWN_FOLDER = "own"  # The name by which `/workspace` offers the conversation's o
 DEFAULT_MAX_BYTES = 5000 * 2**20
 DEFAULT_KEEP_IDLE = 7 * 86_400
 
-FileKind = Literal["attachment", "copy", "folder"]
+FileKind = Literal["attachment", "copy", "folder", "home"]
 # Why a file goes: retention, the deletion of its session, or the erasure of a person.
 Discarded = Literal["expired", "deleted", "erased"]
 

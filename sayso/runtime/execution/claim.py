@@ -22,6 +22,13 @@ from sayso.runtime.execution.turn import Claim
 from sayso.runtime.history import ledger
 from sayso.runtime.models.projection import clip
 from sayso.runtime.people import memory
+from sayso.runtime.ports.coding_agents import (
+    AGENT_TYPE,
+    OTHER_TOOL,
+    START_TOOL,
+    UNBOUND_TOOLS,
+    choose,
+)
 from sayso.runtime.ports.snapshots import UNDO_TOOL
 from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.ports.tool import SEARCH_TOOL, Tool
@@ -37,6 +44,7 @@ from sayso.runtime.runs import (
     writers,
 )
 from sayso.runtime.tools import catalog
+from sayso.runtime.tools.toolbox import is_named
 from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
@@ -206,7 +214,27 @@ def _available_tools(work: UnitOfWork, run: Run, agents: list[Agent]) -> dict[st
     if run.callers:  # A sub-agent does not know which chat its answer will reach.
         withheld |= PERSONAL_TOOLS
     served = work.config.tools.for_agents(work.tx, run.sender, agents)
+    if agents[0].agent_type == AGENT_TYPE and not run.graph:
+        _check_may_code(agents)
+        served["shell"] = choose(served, agents[0]).shell
+    else:
+        withheld |= {START_TOOL, OTHER_TOOL}
     return catalog.with_loader({name: served[name] for name in served if name not in withheld})
+
+
+def _check_may_code(agents: list[Agent]) -> None:
+    """Refuse a coding agent if a list of tools seems to withhold something that it can do."""
+    for agent in (agent for agent in agents if agent.tools is not None):
+        needed = (START_TOOL, *UNBOUND_TOOLS)
+        if missing := [tool for tool in needed if not is_named(tool, agent.tools or ())]:
+            raise Forbidden(
+                Text(
+                    "A coding agent cannot be kept from reading, writing and running commands. "
+                    "To use one, add these to the tools of the agent {name}: {tools}.",
+                    name=agent.name,
+                    tools=", ".join(missing),
+                )
+            )
 
 
 def _start(
@@ -227,7 +255,9 @@ def _start(
     crashes = run.crashes + 1 if run.status == Status.RUNNING else run.crashes
     resuming = run if run.checkpoint else None
     if run.checkpoint:
-        checkpoint, question = recovery.review(run.checkpoint, fresh, tools, crashes)
+        checkpoint, question = recovery.review(
+            run.checkpoint, fresh, tools, crashes, runs_calls=graph.runs_calls
+        )
         if question:
             task = Text("It is answering “{task}”.", task=clip(run.content, 200))
             question = replace(question, reason=sentences(question.reason, task))

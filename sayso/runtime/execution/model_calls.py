@@ -26,7 +26,6 @@ CALL_PROPERLY = (
     "the format for tool calls that you were given. If it was only an example, say so after it.]"
 )
 NO_CALLS = "[No tool can be called now. Answer in words.]"
-CHAT_HEADING = "Instructions for this chat:"
 
 
 async def ask_model(
@@ -91,9 +90,7 @@ async def _system_prompt(turn: Turn) -> str:
         context, claim = turn.tool_context, turn.claim
         briefings = [tool.briefing(context) for tool in turn.tools.values()]
         now = datetime.fromtimestamp(clock.now(), UTC).astimezone(turn.config.timezone)
-        of_workspace = await instructions.for_run(turn)
-        of_chat = turn.config.people.chat_profile(turn.run.address).instructions.strip()
-        own = join_paragraphs(of_chat and f"{CHAT_HEADING}\n{of_chat}", of_workspace)
+        own = await instructions.for_run(turn)
         turn.model_calls.system_prompt = projection.build_system_prompt(
             claim.agent, claim.session, claim.delegates, briefings, now, own
         )

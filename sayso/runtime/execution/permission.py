@@ -335,6 +335,12 @@ def _describe(turn: Turn, tool: Tool, step: Step) -> CallInfo:
     return info
 
 
+def _assess_part(turn: Turn, name: str, arguments: Json) -> Verdict:
+    if name not in turn.tools:
+        raise ToolError(f"This agent does not have the tool {name}. The call did not run.")
+    return _assess(turn, turn.tools[name], turn.step_for(ToolCall("", name, arguments)))[1]
+
+
 def _judge_edited(turn: Turn, tool: Tool, info: CallInfo, own: Verdict, edit: Edit) -> Verdict:
     """An edited call always asks, under its edit's policy at least, and no editor may be denied."""
     always = Verdict(
@@ -357,6 +363,8 @@ def _judge(turn: Turn, tool: Tool, info: CallInfo, person: Person | None = None)
     if run.restored and not tool.spec.read_only:  # First, so that the card gives this reason.
         why = "This began before a restore from a backup, so it may have been done already"
         verdicts.insert(0, Verdict("ask", why))
+    for name, arguments in info.includes:
+        verdicts.append(_assess_part(turn, name, arguments))
     for name, arguments in info.grants:
         if (other := turn.tools.get(name)) is None:
             raise ToolError(f"There is no tool called {name!r}.")

@@ -25,7 +25,12 @@ MAX_CRASHES = 3
 
 
 def review(
-    checkpoint: Checkpoint, fresh: Checkpoint, tools: Mapping[str, Tool], crashes: int
+    checkpoint: Checkpoint,
+    fresh: Checkpoint,
+    tools: Mapping[str, Tool],
+    crashes: int,
+    *,
+    runs_calls: bool = True,
 ) -> tuple[Checkpoint, Question | None]:
     """Check whether a run can safely resume from its checkpoint.
 
@@ -62,7 +67,7 @@ def review(
     updated = replace(checkpoint, behaviour=fresh.behaviour, journal=tuple(journal))
     if checkpoint.graph != fresh.graph:
         updated = replace(updated, graph=fresh.graph, node="", state={})  # The graph starts over.
-    if interrupted:
+    if interrupted and runs_calls:
         return updated, _outcome_question(interrupted, reasons)
     return updated, Question("change", sentences(*reasons), Policy()) if reasons else None
 

@@ -60,9 +60,9 @@ class Recipe:
         )
 
 
-def record(work: UnitOfWork, run: Run, recipe: Recipe, attempt: Attempt) -> None:
-    """Store one attempt as a `model_call` event."""
-    inputs = {
+def record(work: UnitOfWork, run: Run, recipe: Recipe | None, attempt: Attempt) -> None:
+    """Store one attempt as a `model_call` event. A coding agent's request has no recipe."""
+    inputs = recipe and {
         "prompt": _store_prompt(work.tx, run.tenant, recipe),
         "entries": _seq_ranges(recipe.entries),
         "facts": [fact.id for fact in recipe.facts],
@@ -96,6 +96,8 @@ async def request_sent(
         call = tx.events.get(session_id=run.session_id, seq=seq, run_id=run.id, type="model_call")
         if call is None:
             raise NotFound("There is no such model call.")
+        if call.data[views.PRIVATE] is None:
+            raise NotFound("A coding agent made this request, so Sayso cannot rebuild it.")
         return call.data, _load_recipe(tx, run, call.data[views.PRIVATE])
 
     call, recipe = await store.read(read, in_thread=True)

@@ -224,6 +224,10 @@ class Turn:
         """Queue a change to the stored run for the turn's next commit."""
         self._pending_writes.append(write)
 
+    def require_commit(self) -> None:
+        """Make the next checkpoint commit, and so check the budgets, even if nothing is new."""
+        self._commit_due = True
+
     def count_usage(self, usage: Usage, *, is_context: bool) -> None:
         """Count a model call's usage.
 

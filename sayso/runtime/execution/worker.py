@@ -107,7 +107,8 @@ async def _execute(services: Services, claimed: Claim) -> None:
         sender = services.node.senders.get(run.channel or "")
         if sender and not run.schedule_id:  # A scheduled run may turn out to have nothing to say.
             sender.follow(run, turn.draft)
-        if any(step.approved for step in (*turn.journal.values(), *turn.permits)):
+        steps = (*turn.journal.values(), *turn.permits)
+        if graph.runs_calls and any(step.approved for step in steps):
             await chat_with_replay(graph, state, turn)
         else:
             await chat(graph, state, turn)

@@ -20,6 +20,8 @@ from sayso.runtime.ports.tool import Tool, ToolError
 from sayso.runtime.runs import progress, writers
 from sayso.runtime.unit_of_work import UnitOfWork
 
+SETUP_FAILED = "The call did not run. Repeat it to go on without the setup."
+
 
 async def prepare(turn: Turn) -> None:
     """Take the writer's turn, and set up a new copy. Raises `ToolError` if its `setup` fails.
@@ -39,8 +41,7 @@ async def prepare(turn: Turn) -> None:
             await turn.config.snapshots.set_up(turn.tool_context)
         except ToolError as error:
             turn.warn(Text("The setup of the workspace {name} failed.", name=turn.area.name))
-            advice = "The call did not run. Repeat it to go on without the setup."
-            raise ToolError(f"{error}\n{advice}") from None
+            raise ToolError(f"{error}\n{SETUP_FAILED}") from None
     turn.workspace.has_turn = True
 
 

@@ -14,6 +14,7 @@ from sayso.runtime.core import folders
 from sayso.runtime.core.records import Session
 from sayso.runtime.core.values import Json, Person, digest
 from sayso.runtime.core.workspaces import (
+    CODING_AGENTS,
     COPIES,
     KEPT,
     OBJECTS,
@@ -82,8 +83,14 @@ def discard_copies(tx: Tx, session: Session, why: Discarded, run_id: str | None 
 
 def discard_session(tx: Tx, session: Session, why: Discarded) -> None:
     discard_copies(tx, session, why)
+    discard_homes(tx, session, why)
     tx.files.update({"session_id": session.id, "discarded": None}, discarded=why)
     _discard(tx, session, why, "folder", session.folder, "")
+
+
+def discard_homes(tx: Tx, session: Session, why: Discarded) -> None:
+    """Mark as discarded the home folders in which coding agents keep their own transcripts."""
+    _discard(tx, session, why, "home", f"{session.folder}{STATE}/{CODING_AGENTS}/{session.id}", "")
 
 
 def _discard(
@@ -133,6 +140,8 @@ def removal(tx: Tx, file: SavedFile) -> Removal:
     if file.kind == "attachment":
         same = {"workspace": file.workspace, "path": file.path, "discarded": None}
         return Removal(file, claimed=frozenset(tx.files.distinct("digest", **same)))
+    if file.kind == "home":
+        return Removal(file)
     if file.kind == "folder":
         users = tx.sessions.count(folder=file.path) + tx.schedules.count(folder=file.path)
         return Removal(file, bool(users))

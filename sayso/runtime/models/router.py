@@ -204,6 +204,11 @@ class Models:
         if not usage.total:
             reply = Request([completion.message])
             usage = Usage(projection.tokens(request), projection.tokens(reply))
+        usage = self.priced(name, usage)
+        return completion if usage is completion.usage else replace(completion, usage=usage)
+
+    def priced(self, name: str, usage: Usage) -> Usage:
+        """Add the cost at this model's price, and the discount for the cached tokens."""
         if name in self.prices:
             usage = replace(usage, cost=self.cost(name, usage))
         if cached := min(usage.cached_tokens, usage.prompt_tokens):
@@ -212,7 +217,7 @@ class Models:
             if price and price.cached < price.input:
                 share = price.cached / price.input
             usage = replace(usage, discount=round(cached * (1 - share)))
-        return completion if usage is completion.usage else replace(completion, usage=usage)
+        return usage
 
     def _with_fallbacks(self, name: str) -> Iterator[str]:
         """Yield this model's name, and then the names of its fallbacks."""

@@ -20,6 +20,7 @@ from sayso.runtime.node.channels import ChannelSender, ManagedChannel, Reply
 from sayso.runtime.node.dispatcher import Dispatcher
 from sayso.runtime.node.hub import Hub
 from sayso.runtime.node.processes import LocalProcesses
+from sayso.runtime.node.slots import Slots
 from sayso.runtime.ports.cluster import Poll
 from sayso.runtime.ports.store import Tx, with_retry
 
@@ -52,6 +53,7 @@ class LocalNode:
         self.channels: dict[str, ManagedChannel] = {}  # The channels in this node's settings.
         self.senders: dict[str, ChannelSender] = {}  # The channels that this node holds just now.
         self.processes = LocalProcesses()
+        self.coding_agents = Slots()  # Their live processes.
         self.downloads = Counter[str]()  # How many runs are downloading files, by channel.
         # These wake the tasks that sleep until the next deadline and the next schedule.
         self.deadline_changed, self.schedule_changed = asyncio.Event(), asyncio.Event()

@@ -12,7 +12,8 @@ from sayso.runtime.core.values import ChangedFiles
 from sayso.runtime.core.workspaces import WorkArea
 from sayso.runtime.ports.tool import Tool, ToolContext
 
-APPLY_TOOL, UNDO_TOOL = "apply_changes", "undo_changes"
+APPLY_TOOL, UNDO_TOOL, UPDATE_TOOL = "apply_changes", "undo_changes", "update_copy"
+APPLY_CONFLICT = "Nothing was applied, because of a conflict"  # How that result begins.
 
 
 @dataclass(frozen=True, slots=True)

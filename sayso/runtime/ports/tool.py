@@ -128,6 +128,8 @@ class CallInfo:
     summary: str | None = None  # What the call would do, in words. It opens the call's card.
     # For a call that writes to a copy's real folder, the paths. Such a call always asks.
     applies: tuple[str, ...] | None = None
+    # Calls of other tools that this one amounts to. The strictest verdict on any of them decides.
+    includes: tuple[tuple[str, Json], ...] = ()
     grants: tuple[tuple[str, Json], ...] = ()  # Other calls that approving this one would permit.
     # The arguments, each a list of names, that give the call more rights than others of its tool.
     # An allow rule covers the call only if it names them, and any approval of it is bound to the

@@ -12,6 +12,7 @@ from tests.fakes.model import Reply, call, texts
 from tests.support.api import at, eventually
 from tests.support.world import allow, mark
 
+OWN_LOOPS = [kind for kind in GRAPHS if kind != "acp"]  # Coding agents have their own tests.
 PLANNERS = ["plan_execute", "domain_expert"]
 
 
@@ -61,7 +62,7 @@ def statuses(run):
     return [step["status"] for step in run["plan"]["steps"]]
 
 
-@pytest.mark.parametrize("kind", GRAPHS)
+@pytest.mark.parametrize("kind", OWN_LOOPS)
 async def test_small_talk_costs_one_model_call(world, kind):
     api = await world.start()
     await become(world, kind)
@@ -72,7 +73,7 @@ async def test_small_talk_costs_one_model_call(world, kind):
     assert {phase["phase"] for phase in of(frames, "phase")} <= set(listed[kind])
 
 
-@pytest.mark.parametrize("kind", [kind for kind in GRAPHS if kind != "generation"])
+@pytest.mark.parametrize("kind", [kind for kind in OWN_LOOPS if kind != "generation"])
 async def test_approval_pause_and_restart_come_with_the_driver(world, kind):
     api = await world.start()
     await become(world, kind)

@@ -59,11 +59,12 @@ class Job:
     programs: Sequence[Path] = ()  # The folders that are put in front of PATH.
     mounts: Sequence[Mount] = ()  # A later mount may lie inside an earlier one.
     caps: Caps = field(default_factory=Caps)
-    # Only a back end that `can_mount` uses the last three fields.
+    # Only a back end that `can_mount` uses the last four fields.
     shields: Sequence[Shield] = ()
     loopback: "Loopback | None" = None  # The network to join, instead of getting a new one.
     # Read-only files that hide what is at their paths in the sandbox. None is an empty folder.
     overlays: Mapping[Path, bytes | None] = field(default_factory=dict)
+    nests: bool = False  # Whether the command may start a sandbox of its own.
 
     def environment(self, defaults: Mapping[str, str]) -> dict[str, str]:
         env = {**defaults, **self.env}

@@ -26,6 +26,7 @@ from sayso.adapters.tools.sandbox.base import (
 )
 
 _HOSTS = Path(__file__).with_name("hosts")  # It names only localhost.
+_NOBODY = "65534"
 # These limits apply between two usage measurements. The kernel refuses a flood of processes (except
 # from root), and if memory runs out it kills the command rather than the gateway. The loop closes
 # the descriptors that the gateway itself inherited, which uvloop would pass on.
@@ -62,6 +63,9 @@ class Bubblewrap(Sandbox):
         if job.loopback:
             argv[:0] = job.loopback.prefix
             pass_fds += job.loopback.namespaces.values()
+            # Root without capabilities cannot nest user namespaces, but any other user can.
+            if job.nests and os.getuid() == 0 and "user" in job.loopback.namespaces:
+                argv += ["--unshare-user", "--uid", _NOBODY, "--gid", _NOBODY]
         if self.network or job.loopback:
             argv.append("--share-net")
         if not self.network:

@@ -73,6 +73,8 @@ class JobPlan:
     is_setup: bool = False
     proxy: CommandProxy | None = None
     has_rights: bool = False  # Whether the call named hosts or credentials.
+    mounts: Sequence[Mount] = ()  # Further mounts, as for a coding agent.
+    nests: bool = False  # Whether the command may start a sandbox of its own.
     git: GitAccess = field(default_factory=GitAccess, init=False)  # `launch` sets it.
 
     def launch(self, cleanup: ExitStack, loopback: Loopback | None) -> Launch:
@@ -126,11 +128,12 @@ class JobPlan:
             workspace,
             git_access.with_settings(env, "*" if sandbox else str(workspace), git_settings),
             programs,
-            [*mounts, *self.git.mounts],
+            [*mounts, *self.mounts, *self.git.mounts],
             self.caps,
             self.git.shields,
             loopback,
             overlays,
+            self.nests,
         )
 
     def _add_cache(

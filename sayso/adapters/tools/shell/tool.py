@@ -117,7 +117,7 @@ class Shell(TypedTool[ShellArguments]):
             if not (has_proxy and is_used):
                 del self.spec.parameters["properties"][name]
         self._in_background: dict[Command, Path] = {}  # Each with its workspace.
-        self._guest_access = Access(guest_sandbox, {})
+        self.guest_sandbox, self._guest_access = guest_sandbox, Access(guest_sandbox, {})
         self._disk, self._networks = DiskUsage(), Networks()
         self.limits = limits or ShellLimits()
         self.tenants = None if guest_sandbox else frozenset(trusted)

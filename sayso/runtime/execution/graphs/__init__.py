@@ -4,7 +4,7 @@ from typing import Any
 
 from sayso.runtime.core.errors import Invalid
 from sayso.runtime.core.i18n import Text
-from sayso.runtime.execution.graphs import changes, expert, one_shot, plan_execute, react
+from sayso.runtime.execution.graphs import acp, changes, expert, one_shot, plan_execute, react
 from sayso.runtime.execution.graphs.graph import Graph
 
 GRAPHS: dict[str, Graph[Any]] = {
@@ -16,6 +16,7 @@ GRAPHS: dict[str, Graph[Any]] = {
         expert.CHATBOT,
         one_shot.GENERATION,
         one_shot.TOOL_CALL,
+        acp.GRAPH,
     )
 }
 PLANNERS = (plan_execute.GRAPH.name, expert.DOMAIN_EXPERT.name)  # They plan without being asked.

@@ -55,13 +55,23 @@ Edges: TypeAlias = Mapping[Node, Sequence[Node | type[End]]]
 class Graph(Generic[S]):
     """An agent type: its nodes, the edges between them, and the class of its state."""
 
-    def __init__(self, name: str, version: int, about: str, state: type[S], edges: Edges) -> None:
+    def __init__(
+        self,
+        name: str,
+        version: int,
+        about: str,
+        state: type[S],
+        edges: Edges,
+        *,
+        runs_calls: bool = True,
+    ) -> None:
         """The first node in `edges` is the start.
 
-        Increase `version` if old checkpoints no longer fit.
+        Increase `version` if old checkpoints no longer fit. Without `runs_calls`, another program
+        makes the journal's calls, so Sayso neither replays them nor offers to repeat them.
         """
         self.name, self.about, self.signature = name, about, f"{name}/{version}"
-        self.state = TypeAdapter(state)
+        self.state, self.runs_calls = TypeAdapter(state), runs_calls
         self.nodes = {node.__name__: node for node in edges}
         self.start = next(iter(self.nodes))
         # The names of the nodes that each node can lead to, or END. The driver enforces them.
