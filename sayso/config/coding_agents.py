@@ -2,15 +2,25 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from sayso.config.fields import SECRET_NAME, AnyCase, Duration, Existing, OneOrMore, Table, Text
+from sayso.config.fields import (
+    SECRET_NAME,
+    AnyCase,
+    Duration,
+    Existing,
+    OneOrMore,
+    Table,
+    Text,
+    secrets_in,
+)
 from sayso.config.models import ModelSettings
 from sayso.config.registry import HostedProvider
 from sayso.config.workspaces import Workspace
+from sayso.runtime.core.secrets import MIN_LENGTH
 from sayso.runtime.core.values import DEFAULT_TENANT
 
 PresetName = Literal["claude", "codex"]
@@ -54,6 +64,11 @@ class CodingAgentSettings(Table):
         return self.preset or (name if name in _SPEAKS_ANTHROPIC else None)
 
 
+def secrets_of(model: ModelSettings) -> list[str]:
+    """The model's key and other secrets, which a coding agent must never see."""
+    return [s for s in (*secrets_in(model), *model.secrets) if len(s) >= MIN_LENGTH]
+
+
 def check_coding_agents(
     tables: Mapping[str, CodingAgentSettings],
     models: Mapping[str, ModelSettings],
@@ -77,3 +92,19 @@ def check_coding_agents(
             raise ValueError(f"{key}.workspace: no such workspace. There is: {known}")
         if table.workspace and table.tenants[0] not in workspaces[table.workspace].tenants:
             raise ValueError(f"{key}.workspace: the tenant {table.tenants[0]} may not use it")
+        for place, text in _given_to(key, table, workspaces):
+            if any(secret in text for secret in secrets_of(model)):
+                raise ValueError(
+                    f"{place} holds the key of models.{table.model}, which the coding agent "
+                    f"{name} must not get. Leave it out, since the proxy adds it"
+                )
+
+
+def _given_to(
+    key: str, table: CodingAgentSettings, workspaces: Mapping[str, Workspace]
+) -> Iterator[tuple[str, str]]:
+    """Yield each setting that a coding agent's process can read, with its place in the file."""
+    yield f"{key}.command", " ".join(table.command or ())
+    yield from ((f"{key}.env.{name}", value) for name, value in table.env.items())
+    for title, workspace in workspaces.items():
+        yield from ((f"workspaces.{title}.env.{name}", v) for name, v in workspace.env.items())

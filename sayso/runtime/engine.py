@@ -124,6 +124,7 @@ class Engine:
         self.guard.set_rules(rules)
         self._agent_references = agent_references
         self.node.dispatcher.resize(config.limits.max_concurrent_runs)
+        self.node.coding_agents.wake()
 
     def store_settings(self, work: UnitOfWork) -> None:
         """A job that brings the stored data into line with the settings in force."""

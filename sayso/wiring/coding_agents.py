@@ -20,13 +20,12 @@ from sayso.adapters.tools.network.credentials import Credential
 from sayso.adapters.tools.shell import Shell
 from sayso.adapters.tools.shell.jobs import Access
 from sayso.config import Settings
-from sayso.config.fields import secrets_in
+from sayso.config.coding_agents import secrets_of
 from sayso.config.models import ModelSettings
 from sayso.config.schema import GuardRule
 from sayso.runtime.admin.coding_agents import add_agent, new_agent
 from sayso.runtime.core.hosts import Host
 from sayso.runtime.core.records import Agent
-from sayso.runtime.core.secrets import MIN_LENGTH
 from sayso.runtime.engine import Engine
 from sayso.runtime.ports.coding_agents import (
     AGENT_TYPE,
@@ -131,7 +130,7 @@ def _route(name: str, model: ModelSettings) -> ModelRoute:
         url=URL(f"{url.removesuffix('/v1')}/v1" if is_anthropic else url),
         header="authorization",
         value=headers.pop("authorization", f"Bearer {model.key}"),
-        secrets=[s for s in (*secrets_in(model), *model.secrets) if len(s) >= MIN_LENGTH],
+        secrets=secrets_of(model),
         methods=["POST"],
         tenants=(),
     )

@@ -86,10 +86,15 @@ class Agent:
     async def unasked(self, command):
         return await self.run(command, asks=False)
 
-    async def run(self, command, *, asks):
+    async def late(self, command):
+        return await self.run(command, asks=True, after=Path("go-on"))
+
+    async def run(self, command, *, asks, after=None):
         call = {"tool_call_id": uuid.uuid4().hex, "title": command, "kind": "execute"}
         call["raw_input"] = {"command": command}
         await self.send(schema.ToolCallStart(status="in_progress", **call))
+        while after and not after.exists():
+            await asyncio.sleep(0.02)
         if asks and not await self.ask(**call):
             return "It was not allowed."
         merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

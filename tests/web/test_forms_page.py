@@ -87,6 +87,8 @@ async def test_an_agent_is_switched_off_while_its_server_is_down_and_warns_of_de
     )
     await expect(page.locator(".done:visible")).to_contain_text("See the warning")
     await field(page, "Switched on").uncheck()
+    await field(page, "Type").select_option("acp")
+    await expect(page.get_by_text("A coding agent has its own model and tools")).to_be_visible()
     await field(page, "Type").select_option("generation")
     await expect(page.get_by_text("It uses no tools, documents")).to_be_visible()
     await save(page)

@@ -102,9 +102,11 @@ def _check_part(part: Json) -> None:
         kind = str(tool.get("type") or "custom") if isinstance(tool, dict) else "custom"
         if not kind.startswith(_OWN_TOOLS):
             raise Refusal(f"A model request cannot have the provider's tool {kind[:60]}.")
-    image = part.get("image_url")
-    address = image.get("url") if isinstance(image, dict) else image
-    is_linked = bool(address) and not str(address).startswith("data:")
+    # Such as `image_url`, `video_url` and `file_url`.
+    named = (value for key, value in part.items() if key.endswith("_url"))
+    addresses = (value.get("url") if isinstance(value, dict) else value for value in named)
+    is_linked = any(address and not str(address).startswith("data:") for address in addresses)
+    is_linked |= "://" in str(part.get("file_data"))[:20]
     is_stored = part.get("type") == "item_reference" or part.get("file_id")
-    if is_linked or is_stored or part.get("file_url") or part.get("type") == "url":
+    if is_linked or is_stored or part.get("type") == "url":
         raise Refusal("A model request cannot name an address, or a file at the provider.")

@@ -1,11 +1,12 @@
 """Reads the usage and the error of one model request from its answer, as that passes the proxy."""
 
 import contextlib
+from collections import Counter
 
 import orjson
 
 from sayso.runtime.core.i18n import Text
-from sayso.runtime.core.values import Usage
+from sayso.runtime.core.values import Json, Usage
 
 _BYTES_PER_TOKEN = 4
 _MAX_HELD_BYTES = 16 * 2**20
@@ -20,6 +21,7 @@ class Meter:
         self._request_bytes, self._status, self._is_stream = request_bytes, 0, False
         self._held, self._events, self._counts = bytearray(), 0, dict[str, int]()
         self._has_totals = False  # An agent may hang up as soon as these have arrived.
+        self._compaction = Counter[str]()  # Anthropic's totals leave out these tokens.
 
     def begin(self, status: int, *, is_stream: bool) -> None:
         self._status, self._is_stream = status, is_stream
@@ -47,11 +49,11 @@ class Meter:
         )
 
     def usage(self) -> Usage:
-        """What the provider did not report is estimated, so that hanging up saves nothing."""
+        """What the provider did not report is estimated, as when the run was stopped."""
         if self._status >= 300 or (self.failure and not self._status):
             return Usage()
         self._read(self._held.removeprefix(b"data:"))
-        count = self._counts.get
+        count = (Counter(self._counts) + self._compaction).get
         written, read = count("cache_creation_input_tokens", 0), count("cache_read_input_tokens", 0)
         prompt = count("input_tokens", count("prompt_tokens", 0)) + written + read
         reply = count("output_tokens", count("completion_tokens", 0))
@@ -72,5 +74,12 @@ class Meter:
             usage = (event.get("message") or event.get("response") or event).get("usage")
             usage |= usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
             # The counts are running totals, and a later event may omit some.
-            self._counts |= {name: n for name, n in usage.items() if isinstance(n, int) and n > 0}
+            self._counts |= _counts_in(usage)
             self._has_totals = event.get("type") != "message_start"
+            if steps := usage.get("iterations"):
+                compactions = (step for step in steps if step.get("type") == "compaction")
+                self._compaction = sum(map(Counter, map(_counts_in, compactions)), Counter[str]())
+
+
+def _counts_in(usage: Json) -> dict[str, int]:
+    return {name: count for name, count in usage.items() if isinstance(count, int) and count > 0}

@@ -4,6 +4,7 @@ The agent takes it for the provider's own server, so it needs no support for pro
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -14,7 +15,7 @@ from yarl import URL
 
 from sayso.adapters.coding_agents.inference import COUNT_TOKENS, ModelRoute
 from sayso.adapters.coding_agents.metering import Meter
-from sayso.adapters.tools.network.connection import Connection
+from sayso.adapters.tools.network.connection import Connection, Gone
 from sayso.adapters.tools.network.masking import ByteMask
 from sayso.adapters.tools.network.policy import Policy, Refusal, Request
 from sayso.adapters.tools.network.proxy import Proxy
@@ -90,11 +91,14 @@ class ModelProxy(Proxy):
                 self._upstream.send(request, permit, body) as response,
             ):
                 meter.begin(response.status, is_stream=response.content_type == "text/event-stream")
-                await connection.respond(response.status, _headers_of(response, mask))
+                # The usage comes last, so the answer is read to its end even if the agent hangs up.
+                with contextlib.suppress(Gone):
+                    await connection.respond(response.status, _headers_of(response, mask))
                 async for chunk in response.content.iter_any():
                     silence.reschedule(asyncio.get_running_loop().time() + seconds)
                     meter.feed(masked := mask.feed(chunk))
-                    await connection.send(h11.Data(masked))
+                    with contextlib.suppress(Gone):
+                        await connection.send(h11.Data(masked))
             meter.feed(mask.held)
             await connection.send(h11.Data(mask.held))
             await connection.send(h11.EndOfMessage())

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
-from sayso.runtime.core.i18n import Text
+from sayso.runtime.core.errors import Refused
+from sayso.runtime.core.i18n import Text, as_text
 from sayso.runtime.core.records import Agent
 from sayso.runtime.execution import graphs
+from sayso.runtime.execution.graphs.acp import check_may_code
+from sayso.runtime.ports.coding_agents import AGENT_TYPE, choose
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.tools.toolbox import is_named
 from sayso.runtime.unit_of_work import Configuration
@@ -20,6 +23,8 @@ def why_no_search(agent: Agent) -> str | None:
     """Return why the agent cannot read its documents, or None if it can."""
     if agent.agent_type == "generation":
         return Text("This agent cannot read its documents: the type generation uses no tools.")
+    if agent.agent_type == AGENT_TYPE:
+        return Text("This agent cannot read its documents: a coding agent has its own tools.")
     if agent.tools is not None and not is_named("search_knowledge", agent.tools):
         return Text(
             "This agent cannot read its documents until its tools include search_knowledge."
@@ -33,6 +38,8 @@ def _ignored(agent: Agent) -> Iterator[str]:
             yield Text("The type generation uses no tools, so the listed tools are ignored.")
     elif agent.output_schema is not None:
         yield Text("Only the type generation follows a JSON Schema, so this one is ignored.")
+    if agent.agent_type == AGENT_TYPE and agent.model:
+        yield Text("A coding agent's model is in the settings, so this agent's model is ignored.")
     if agent.approve_plan and agent.agent_type not in graphs.PLANNERS:
         yield Text("This type makes no plan by itself, so it asks about a plan only after /plan.")
 
@@ -40,6 +47,12 @@ def _ignored(agent: Agent) -> Iterator[str]:
 def _unavailable(config: Configuration, agent: Agent) -> Iterator[str]:
     if agent.model and agent.model not in config.models.by_name:
         yield Text("The model {name} is no longer set up.", name=agent.model)
+    if agent.agent_type == AGENT_TYPE:
+        try:
+            choose(config.tools, agent)
+            check_may_code([agent])
+        except Refused as refusal:
+            yield as_text(refusal)
     known = config.workspaces.for_tenant(agent.tenant)
     for name in dict.fromkeys((agent.workspace, *agent.workspaces)):
         if name and name not in known:

@@ -17,6 +17,7 @@ from sayso.runtime.core.states import ACTIVE, UNFINISHED, WORKING, Status
 from sayso.runtime.core.values import Address, Exposure, Message, digest
 from sayso.runtime.core.workspaces import own_files
 from sayso.runtime.execution import delegation, graphs, recovery
+from sayso.runtime.execution.graphs.acp import check_may_code
 from sayso.runtime.execution.graphs.graph import Graph
 from sayso.runtime.execution.turn import Claim
 from sayso.runtime.history import ledger
@@ -26,7 +27,6 @@ from sayso.runtime.ports.coding_agents import (
     AGENT_TYPE,
     OTHER_TOOL,
     START_TOOL,
-    UNBOUND_TOOLS,
     choose,
 )
 from sayso.runtime.ports.snapshots import UNDO_TOOL
@@ -44,7 +44,6 @@ from sayso.runtime.runs import (
     writers,
 )
 from sayso.runtime.tools import catalog
-from sayso.runtime.tools.toolbox import is_named
 from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
@@ -215,26 +214,11 @@ def _available_tools(work: UnitOfWork, run: Run, agents: list[Agent]) -> dict[st
         withheld |= PERSONAL_TOOLS
     served = work.config.tools.for_agents(work.tx, run.sender, agents)
     if agents[0].agent_type == AGENT_TYPE and not run.graph:
-        _check_may_code(agents)
+        check_may_code(agents)
         served["shell"] = choose(served, agents[0]).shell
     else:
         withheld |= {START_TOOL, OTHER_TOOL}
     return catalog.with_loader({name: served[name] for name in served if name not in withheld})
-
-
-def _check_may_code(agents: list[Agent]) -> None:
-    """Refuse a coding agent if a list of tools seems to withhold something that it can do."""
-    for agent in (agent for agent in agents if agent.tools is not None):
-        needed = (START_TOOL, *UNBOUND_TOOLS)
-        if missing := [tool for tool in needed if not is_named(tool, agent.tools or ())]:
-            raise Forbidden(
-                Text(
-                    "A coding agent cannot be kept from reading, writing and running commands. "
-                    "To use one, add these to the tools of the agent {name}: {tools}.",
-                    name=agent.name,
-                    tools=", ".join(missing),
-                )
-            )
 
 
 def _start(

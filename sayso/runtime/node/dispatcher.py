@@ -5,7 +5,8 @@ work, so an idle session costs nothing, and the engine finds waiting sessions ag
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+import contextlib
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,19 +37,20 @@ class Dispatcher:
         self._failures: dict[str, int] = {}  # Consecutive worker failures, by session.
         self._started = False
         self._working: dict[str, _ActiveWorker] = {}
+        self._idle = 0  # How many of those workers are inside `idling`.
         # An ordered set of the sessions that wait for a worker.
         self._waiting: dict[str, None] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     @property
     def waiting(self) -> int:
-        """The number of sessions that are waiting for a worker."""
-        return len(self._waiting)
+        """The number of sessions that are waiting for a worker, or whose worker is idling."""
+        return len(self._waiting) + self._idle
 
     @property
     def free_workers(self) -> int:
         """How many more sessions could get a worker right now."""
-        return 0 if self.draining else max(self._max_workers - len(self._working), 0)
+        return 0 if self.draining else max(self._max_workers + self._idle - len(self._working), 0)
 
     def start(self, worker: Worker, give_up: GiveUp) -> None:
         self._worker, self._give_up = worker, give_up
@@ -59,6 +61,16 @@ class Dispatcher:
         """Change the limit on workers. Those above a lower limit finish their runs."""
         self._max_workers = max_workers
         self._start_workers()
+
+    @contextlib.contextmanager
+    def idling(self) -> Iterator[None]:
+        """Leave the calling worker out of the limit during a long wait, so that others can run."""
+        self._idle += 1
+        try:
+            self._start_workers()
+            yield
+        finally:
+            self._idle -= 1
 
     async def wait_for_workers(self, session_ids: Iterable[str] | None = None) -> None:
         """Wait until each worker that is busy now, or each of these sessions', has left its run."""
@@ -109,9 +121,7 @@ class Dispatcher:
         await cancel_and_wait(active.task for active in self._working.values())
 
     def _start_workers(self) -> None:
-        while self._waiting and len(self._working) < self._max_workers:
-            if self.draining or not self._started:
-                return
+        while self._waiting and self._started and self.free_workers:
             session_id = next(iter(self._waiting))
             del self._waiting[session_id]
             task = asyncio.create_task(self._work(session_id), name=session_id)

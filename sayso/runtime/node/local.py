@@ -53,7 +53,7 @@ class LocalNode:
         self.channels: dict[str, ManagedChannel] = {}  # The channels in this node's settings.
         self.senders: dict[str, ChannelSender] = {}  # The channels that this node holds just now.
         self.processes = LocalProcesses()
-        self.coding_agents = Slots()  # Their live processes.
+        self.coding_agents = Slots(self.dispatcher)  # Their live processes.
         self.downloads = Counter[str]()  # How many runs are downloading files, by channel.
         # These wake the tasks that sleep until the next deadline and the next schedule.
         self.deadline_changed, self.schedule_changed = asyncio.Event(), asyncio.Event()

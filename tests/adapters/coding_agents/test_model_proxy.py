@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import struct
 
 import aiohttp
 import pytest
@@ -15,6 +16,7 @@ from sayso.adapters.tools.network.credentials import Credential
 from sayso.runtime.core.tasks import cancel_and_wait
 from sayso.runtime.core.values import Usage
 from tests.fakes.inference import INPUT_TOKENS, KEY, OUTPUT_TOKENS
+from tests.support.api import eventually
 
 
 @pytest.fixture
@@ -34,6 +36,7 @@ async def send(inference):
     send.uses, send.is_allowed = [], True
     with socket.create_server(("127.0.0.1", 0)) as listener:
         origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        send.address = listener.getsockname()
         proxy = ModelProxy(route, URL(origin), may_send, send.uses, str)
         task = asyncio.create_task(proxy.serve(listener))
         yield send
@@ -63,6 +66,8 @@ async def test_nothing_but_inference_reaches_the_provider(send, inference):
         {"type": "image_url", "image_url": {"url": "https://pictures.example/a.png"}},
         {"type": "document", "source": {"type": "url", "url": "https://files.example/a"}},
         {"type": "input_file", "file_url": "https://files.example/a"},
+        {"type": "video_url", "video_url": {"url": "https://files.example/a"}},
+        {"type": "file", "file": {"file_data": "https://files.example/a"}},
         {"type": "input_file", "file_id": "file-1"},
         {"type": "item_reference", "id": "msg_1"},
     )
@@ -78,6 +83,20 @@ async def test_nothing_but_inference_reaches_the_provider(send, inference):
     assert inference.requests == send.uses == []
 
 
+async def test_an_agent_that_hangs_up_pays_for_the_whole_answer(send, inference):
+    inference.script(answer := asyncio.Event(), "word " * 200_000)
+    body = b'{"tools": [{"type": "function"}]}'
+    head = b"POST /v1/responses HTTP/1.1\r\nHost: %b:%d\r\nContent-Length: %d\r\n\r\n"
+    host, port = send.address
+    with socket.create_connection(send.address) as agent:
+        agent.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        agent.sendall(head % (host.encode(), port, len(body)) + body)
+        await eventually(lambda: inference.requests)
+    answer.set()
+    [use] = await eventually(lambda: send.uses)
+    assert use.usage == Usage(INPUT_TOKENS, OUTPUT_TOKENS)
+
+
 def stream(*events):
     return "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
 
@@ -85,6 +104,10 @@ def stream(*events):
 CACHED = {"input_tokens": 10, "cache_read_input_tokens": 80, "cache_creation_input_tokens": 10}
 START = {"type": "message_start", "message": {"usage": CACHED | {"output_tokens": 1}}}
 CHAT = {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 4}}
+
+REPLY = {"input_tokens": 20, "output_tokens": 7}
+COMPACTION = {"type": "compaction", "input_tokens": 900, "output_tokens": 30}
+COMPACTED = REPLY | {"iterations": [COMPACTION, REPLY | {"type": "message"}]}
 
 
 @pytest.mark.parametrize(
@@ -95,8 +118,9 @@ CHAT = {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"c
         (stream({"usage": None}, {"usage": CHAT}) + b"data: [DONE]\n\n", Usage(9, 2, 4)),
         (json.dumps({"usage": CHAT}).encode(), Usage(9, 2, 4)),
         (stream({"delta": "word"}), Usage(1000, 1)),
+        (stream({"usage": COMPACTED}), Usage(920, 37)),
     ],
-    ids=["Anthropic", "hung up", "chat completions", "not streamed", "no usage"],
+    ids=["Anthropic", "hung up", "chat completions", "not streamed", "no usage", "compacted"],
 )
 def test_usage_is_read_however_the_answer_is_cut(answer, usage):
     meter = Meter(request_bytes=4000)

@@ -9,7 +9,7 @@ import pytest
 from tests.fakes.inference import INPUT_TOKENS, KEY, OUTPUT_TOKENS
 from tests.fakes.model import call
 from tests.support.api import at, eventually
-from tests.support.coding import AGENT, SMALL, Coder, bash, rule, small, unasked
+from tests.support.coding import AGENT, ALLOW_START, SMALL, Coder, bash, rule, small, unasked
 from tests.support.stored import holders
 from tests.support.team import says
 
@@ -202,16 +202,59 @@ async def test_stop_ends_a_running_call_and_the_diff_has_its_work(world, inferen
     assert (await coder.diff(run))["files"] == ["work.txt"] and coder.calls()[0][2] is False
 
 
-async def test_a_call_that_a_restart_cuts_short_is_not_approved_twice(world, inference, start):
+@pytest.mark.parametrize("again", [bash, unasked])
+async def test_a_call_that_a_restart_cuts_short_is_not_approved_twice(
+    world, inference, start, again
+):
     coder = await start()
-    slow = bash("echo ran >> cooked; sleep 300")
-    inference.script(slow, slow, slow)
+    slow = "echo ran >> cooked; sleep 300"
+    inference.script(bash(slow), again(slow), bash(slow))
     first = await coder.say("Cook.")
     assert await world.api.decide(first) == 200
-    await eventually((coder.real / "cooked").exists)
+    await eventually(lambda: (coder.real / "cooked").exists() and coder.calls())
     await world.start()
     assert (await coder.card(await coder.settled(first)))["kind"] == "call"
     assert "Its outcome is unknown" in prompt(inference) and coder.read("cooked") == "ran\n"
+
+
+async def test_an_approval_holds_if_the_agent_is_slow_to_ask(world, inference, start):
+    coder = await start()
+    inference.script(COOK, ("Late", {"command": "echo ran >> cooked"}), COOK)
+    first = await coder.say("Cook.")
+    assert await world.api.decide(first) == 200
+    await eventually(coder.calls)
+    (coder.real / "go-on").touch()
+    assert (await coder.card(await coder.settled(first)))["kind"] == "call"
+    assert coder.read("cooked") == "ran\n"
+
+
+async def test_a_denied_call_is_shown_as_denied(world, inference, start):
+    coder = await start(
+        rule("deny", "rm *"), {"tool": "coding_agent", "match": {"task": "Burn*"}, "action": "deny"}
+    )
+    inference.script(bash("rm menu.txt"), COOK, "I may not.")
+    await coder.approve(await coder.say("Cook."), choice="deny")
+    ends = world.rows("SELECT data FROM events WHERE type = 'tool_call_end'")
+    assert [json.loads(data)["status"] for [data] in ends] == ["denied"] * 2
+    assert "was not started" in (await coder.say("Burn it."))["error"]
+    refusals = [json.loads(e["facts"]) for e in world.audit_entries() if e["kind"] == "refusal"]
+    assert [(e["tool"], e.get("status")) for e in refusals] == [
+        ("shell", "denied"),
+        ("coding_agent", "denied"),
+    ]
+
+
+async def test_a_request_that_a_stop_cuts_short_is_counted(world, inference, start):
+    coder = await start()
+    inference.script(asyncio.Event())
+    run = await coder.submit("Cook.")
+    await eventually(lambda: inference.turns)
+    await coder.control(run, "cancel")
+
+    async def is_counted():
+        return (await world.api.run(run))["usage"]["promptTokens"]
+
+    await eventually(is_counted)
 
 
 async def test_it_can_be_steered_and_paused(world, inference, start):
@@ -235,8 +278,8 @@ async def test_it_can_be_steered_and_paused(world, inference, start):
 async def test_further_runs_wait_for_a_free_process(world, inference, no_walls):
     await world.start(
         **small(inference, world),
-        guard=[{"tool": "coding_agent", "action": "allow"}],
-        limits={"max_coding_agents": 1},
+        guard=[ALLOW_START],
+        limits={"max_coding_agents": 1, "max_concurrent_runs": 2},
     )
     inference.script(busy := asyncio.Event(), "First.", "Third.")
     runs = [await world.api.submit("One.", agent=AGENT)]
@@ -249,10 +292,25 @@ async def test_further_runs_wait_for_a_free_process(world, inference, no_walls):
 
         await eventually(waits)
     assert len(processes()) == 1
+    world.model.on("Hello.", "Hi.")  # The waiting runs have left a worker for other chats.
+    assert (await world.api.chat("Hello."))["content"] == "Hi."
     await world.api.data("POST", at(runs[1], "cancel", AGENT))
     busy.set()
     answers = [(await world.api.reaches(run, "COMPLETED"))["content"] for run in runs[::2]]
     assert answers == ["First.", "Third."]
+
+
+async def test_a_higher_limit_starts_a_waiting_run(world, inference, no_walls):
+    settings = small(inference, world) | {"guard": [ALLOW_START]}
+    await world.start(**settings, limits={"max_coding_agents": 1})
+    inference.script(asyncio.Event(), "Second.")
+    await world.api.submit("One.", agent=AGENT)
+    await eventually(lambda: inference.turns)
+    run = await world.api.submit("Two.", agent=AGENT)
+    await eventually(lambda: world.rows("SELECT seq FROM events WHERE type = 'notice'"))
+    world.configure(limits={"max_coding_agents": 2})
+    await world.api.data("POST", "/api/v1/settings/reload")
+    assert (await world.api.reaches(run, "COMPLETED"))["content"] == "Second."
 
 
 @pytest.mark.parametrize("loss", ["cannot resume", "home deleted", "retry"])

@@ -31,6 +31,35 @@ def test_a_mistake_in_the_table_is_named(world, table, error):
         config.load(world.config, {})
 
 
+@pytest.mark.parametrize(
+    ("table", "workspace", "place"),
+    [
+        ({"command": f"mine --api-key={KEY}"}, {}, "coding_agents.coder.command"),
+        ({"env": {"AUTH": f"Bearer {KEY}"}}, {}, "coding_agents.coder.env.AUTH"),
+        ({}, {"env": {"AUTH": KEY}}, "workspaces.shop.env.AUTH"),
+    ],
+)
+def test_the_settings_cannot_hand_it_the_key(world, inference, table, workspace, place):
+    (shop := world.folder / "shop").mkdir()
+    workspaces = {"shop": {"path": str(shop)} | workspace}
+    world.configure(**small(inference, world, **table), workspaces=workspaces)
+    with pytest.raises(config.SettingsError, match=f"{place} holds the key of") as raised:
+        config.load(world.config, {})
+    assert KEY not in str(raised.value)
+
+
+async def test_its_agent_is_warned_of_what_has_no_effect(world, start):
+    async def warning(**fields):
+        return (await world.api.data("PUT", "/api/v1/agents/1", fields))["warning"]
+
+    await start(table={"agents": ["1"]})
+    assert await warning(agentType="acp") is None
+    assert "this agent's model is ignored" in await warning(model="default")
+    assert "agent assistant: coding_agent, " in await warning(tools=["shell"])
+    other = await world.api.data("POST", "/api/v1/agents", {"name": "other", "agentType": "acp"})
+    assert "The agent other has no coding agent" in other["warning"]
+
+
 async def test_rules_that_cannot_bind_it_are_named(world, inference, no_walls, caplog):
     rules = [
         rule("deny", "rm *"),

@@ -29,6 +29,7 @@ class Calls:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._ids: dict[str, str] = {}  # The id of each call's step, by the agent's own id.
+        self._unasked: set[str] = set()  # The running steps for which the agent has not asked.
         self.have_ended = False  # Whether a call has ended since the driver last cleared this.
 
     @property
@@ -53,9 +54,7 @@ class Calls:
     async def judge(self, call: AgentCall) -> Outcome | Question | None:
         """Judge a request. Returns None if the call may run, and its start has been committed."""
         turn = self._turn
-        if self._ids.get(call.id) in self.running:
-            self._close(self._ids[call.id], _ASKED_MIDWAY)
-        step = self._step_for(call)
+        step = self._step_to_judge(call)
         checked = permission.check(turn, step)
         if isinstance(checked, Question):
             checked = await permission.apply_existing_approval(turn, checked)
@@ -69,12 +68,9 @@ class Calls:
         return None
 
     def note_running(self, call: AgentCall) -> None:
-        """Record a call that the agent has started without asking.
-
-        An approved call is left alone, because the agent may be just about to ask for it.
-        """
+        """Record a call that the agent has started without asking. It uses up any approval."""
         has_room = len(self.running) < MAX_SHOWN_RUNNING
-        if has_room and call.id not in self._ids and not self._approved_step(call):
+        if call.id not in self._ids and (has_room or self._approved_step(call)):
             self._record_unasked(call)
 
     def note_end(self, call: AgentCall, outcome: Outcome) -> None:
@@ -91,12 +87,24 @@ class Calls:
     def _record_unasked(self, call: AgentCall) -> None:
         step = replace(self._step_for(call), attempts=1)
         self._turn.journal[step.call.id] = step
+        self._unasked.add(step.call.id)
 
         def announce(work: UnitOfWork, run: Run) -> None:
             work.emit(run, "tool_call_start", results.call_started(work, step))
             call_audit.record_call(work, run, step, "execution", asked=False)
 
         self._turn.write_at_checkpoint(announce)
+
+    def _step_to_judge(self, call: AgentCall) -> Step:
+        """An agent may report a call as running before it asks. That call keeps its approval."""
+        if (call_id := self._ids.get(call.id, "")) not in self.running:
+            return self._step_for(call)
+        early, was_unasked = self._turn.journal[call_id], call_id in self._unasked
+        self._close(call_id, _ASKED_MIDWAY)
+        step = self._step_for(call)
+        if was_unasked and early.approved and _is_for(early, call):
+            step = self._turn.journal[step.call.id] = replace(early, call=step.call, attempts=0)
+        return step
 
     def _step_for(self, call: AgentCall) -> Step:
         """Return the approved step for exactly this call, or else add a new one to the journal."""
@@ -114,17 +122,21 @@ class Calls:
         unused = (
             step for step in self._turn.journal.values() if step.approved and not step.attempts
         )
-        wanted = call.tool, call.arguments
-        return next((s for s in unused if (s.call.tool, s.call.arguments) == wanted), None)
+        return next((step for step in unused if _is_for(step, call)), None)
 
     def _close(self, call_id: str, outcome: Outcome) -> None:
         self._turn.finish_call(call_id, outcome)
         self._move_to_ledger(call_id)
+        self._unasked.discard(call_id)
         self.have_ended = True
 
     def _move_to_ledger(self, call_id: str) -> None:
         step = self._turn.journal.pop(call_id)
         self._turn.write_at_checkpoint(partial(results.close_journal, journal=[step]))
+
+
+def _is_for(step: Step, call: AgentCall) -> bool:
+    return (step.call.tool, step.call.arguments) == (call.tool, call.arguments)
 
 
 def take_text(turn: Turn) -> str:

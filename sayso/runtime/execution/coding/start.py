@@ -34,11 +34,12 @@ async def admit(turn: Turn, name: str, earlier: Step | None) -> Step | Question:
     if isinstance(checked, Question):
         return replace(checked, once=checked.once or not checked.contained)
     step = turn.journal.pop(call.id)  # No model made this call, so it does not enter the history.
-    kind = "refusal" if isinstance(checked, Outcome) else "execution"
-    turn.write_at_checkpoint(partial(call_audit.record_call, step=step, kind=kind))
+    audit = partial(call_audit.record_call, step=step)
     if isinstance(checked, Outcome):
+        turn.write_at_checkpoint(partial(audit, kind="refusal", status=checked.status))
         why = checked.text
         raise Forbidden(Text("The coding agent {name} was not started. {why}", name=name, why=why))
+    turn.write_at_checkpoint(partial(audit, kind="execution"))
     return step
 
 

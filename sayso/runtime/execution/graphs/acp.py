@@ -4,18 +4,19 @@ import contextlib
 from dataclasses import dataclass
 
 from sayso.runtime.core.call_words import shorten
-from sayso.runtime.core.errors import Conflict
+from sayso.runtime.core.errors import Conflict, Forbidden
 from sayso.runtime.core.i18n import Text, translate, use_language
-from sayso.runtime.core.records import Outcome, Step
+from sayso.runtime.core.records import Agent, Outcome, Step
 from sayso.runtime.core.states import FinishReason
 from sayso.runtime.core.values import Json, Message, ToolCall, digest, join_paragraphs, new_id
 from sayso.runtime.execution.graphs.graph import End, Graph, Next, Progress, Wait
 from sayso.runtime.execution.tool_calls import run_calls
 from sayso.runtime.execution.turn import Turn
-from sayso.runtime.ports.coding_agents import AGENT_TYPE, choose
+from sayso.runtime.ports.coding_agents import AGENT_TYPE, START_TOOL, UNBOUND_TOOLS, choose
 from sayso.runtime.ports.snapshots import APPLY_CONFLICT, APPLY_TOOL, UPDATE_TOOL
 from sayso.runtime.runs import results
 from sayso.runtime.runs.decisions import Question
+from sayso.runtime.tools.toolbox import is_named
 
 SUMMARY_CHARACTERS = 600  # A longer answer is sent before the card, and not only quoted on it.
 
@@ -24,6 +25,21 @@ SUMMARY_CHARACTERS = 600  # A longer answer is sent before the card, and not onl
 class State(Progress):
     start: Step | None = None  # The call that admitted the coding agent, with any approval.
     offered: str | None = None  # A digest of the changes that people were last asked to apply.
+
+
+def check_may_code(agents: list[Agent]) -> None:
+    """Refuse a coding agent if a list of tools seems to withhold something that it can do."""
+    for agent in (agent for agent in agents if agent.tools is not None):
+        needed = (START_TOOL, *UNBOUND_TOOLS)
+        if missing := [tool for tool in needed if not is_named(tool, agent.tools or ())]:
+            raise Forbidden(
+                Text(
+                    "A coding agent cannot be kept from reading, writing and running commands. "
+                    "To use one, add these to the tools of the agent {name}: {tools}.",
+                    name=agent.name,
+                    tools=", ".join(missing),
+                )
+            )
 
 
 async def coding(state: State, turn: Turn) -> Next:
