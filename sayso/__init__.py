@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         FormLimits,
         FormResult,
         Incoming,
+        Invitation,
         MarkupRefused,
         MessageGone,
         Misconfigured,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         Quote,
         RateLimited,
         Receiver,
+        StateEntry,
         Undeliverable,
         Unreachable,
     )
@@ -53,7 +55,7 @@ __all__ = [  # noqa: RUF022
     "Channel", "ChannelOptions", "Abilities", "Receiver", "Finding",
     "Incoming", "Click", "Quote", "attachment", "Address", "Part", "Button", "File", "Mention",
     "ChannelError", "MarkupRefused", "MessageGone", "Misconfigured", "RateLimited", "Undeliverable",
-    "Moved", "Unreachable",
+    "Moved", "Unreachable", "Invitation", "StateEntry",
     "Form", "FormField", "FormLimits", "FilledForm", "FormResult",
 ]  # fmt: skip
 
@@ -63,7 +65,7 @@ _EXPORTS_BY_MODULE = {
     "channels.markup": "Part",
     "channels.port": "Abilities Channel ChannelError Click Incoming MarkupRefused MessageGone "
     "Misconfigured Moved Quote RateLimited Receiver Undeliverable Unreachable "
-    "FilledForm Form FormField FormLimits FormResult",
+    "FilledForm Form FormField FormLimits FormResult Invitation StateEntry",
     "config": "SettingsError",
     "config.registry": "ChannelOptions",
     "config.tool_secrets": "secret",

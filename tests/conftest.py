@@ -7,10 +7,11 @@ import pytest
 
 from sayso.adapters.store.postgres import database
 from tests.support import servers, shared_setup
+from tests.support.synapse import Synapse
 from tests.support.world import PLATFORMS, World
 
 QUICK = "not extended"  # The marker expression of `make test`.
-SERVER_FIXTURES = {"postgres", "redis", "rocketmq"}
+SERVER_FIXTURES = {"postgres", "redis", "rocketmq", "synapse"}
 # `make test` does not install these packages, so it cannot import a file that needs one.
 HEAVY_IMPORT = re.compile(r"^(from|import) (playwright|gguf|sayso\.adapters\.rocketmq)\b", re.M)
 
@@ -59,6 +60,11 @@ def template(postgres):
 @pytest.fixture
 def redis():
     yield from serving(servers.Redis())
+
+
+@pytest.fixture(scope="session")
+def synapse():
+    yield from serving(Synapse())
 
 
 @pytest.fixture

@@ -80,6 +80,16 @@ def unreadable(tx: Tx, cipher: Cipher, *, drop: bool = False) -> list[str]:
             )
             if drop:
                 tx.stored_settings.update({"kind": entry.kind, "name": entry.name}, secrets={})
+    for channel in tx.channel_state.distinct("channel"):
+        # A channel's rows are of use only together, and one key has encrypted them all.
+        [row] = tx.channel_state.find(channel=channel, limit=1)
+        if not cipher.can_decrypt(row.value):
+            lines.append(
+                f"What channels.{channel} had stored, such as its encryption keys. If it does not "
+                "connect, the operator gives it a new token."
+            )
+            if drop:
+                tx.channel_state.delete(channel=channel)
     if drop:
         for message in tx.outbox.find(slot=_SECRET_SLOTS):
             if not cipher.can_decrypt(message.text):

@@ -121,6 +121,28 @@ class Click:
     # Shows a form to the person who clicked, on a channel that has `forms`. If this raises
     # `ChannelError`, they are asked to type their answer instead.
     open_form: Callable[[Form], Awaitable[None]] | None = field(default=None, compare=False)
+    # For a click that is an event in a chat, as a reaction is. Sayso then ignores a redelivery, and
+    # posts the line that answers the click to `address` itself.
+    id: str = field(default="", compare=False)
+    address: Address | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Invitation:
+    """A person's request that the bot join a chat, on a platform where it can refuse."""
+
+    id: str  # The same each time that the same invitation is passed on.
+    user: str
+    name: str
+    private: bool  # It is for a direct chat.
+
+
+@dataclass(frozen=True, slots=True)
+class StateEntry:
+    """A value that an adapter stores."""
+
+    value: str
+    user: str | None = None  # Erasing this person deletes the entry.
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +173,12 @@ class Abilities:
     reads_history: bool = False  # The channel has `recent`.
     # `render_with_mentions` notifies people. Otherwise approvers get a direct message.
     mentions: bool = False
+    # Messages have `opens_thread`, and `thread` can read any thread. `catches_up` implies this.
+    opens_threads: bool = False
+
+    @property
+    def has_threads(self) -> bool:
+        return self.opens_threads or self.catches_up
 
 
 class Receiver(Protocol):
@@ -189,6 +217,24 @@ class Receiver(Protocol):
 
     async def submit(self, form: FilledForm) -> FormResult:
         """Act on a form that `Click.open_form` showed. This can take longer than a click."""
+
+    async def invited(self, invitation: Invitation) -> bool:
+        """Return whether to join. Ask again later about a direct chat that was not joined.
+
+        A stranger's invitation to a direct chat asks the admins to let that person in.
+        """
+
+    async def notify(self, address: Address, user: str, text: str, *, key: str) -> None:
+        """Post plain text that concerns a user, once for each key, if that user has access."""
+
+    async def load_state(self) -> dict[str, str]:
+        """Return what `save_state` has stored for this channel, on any node."""
+
+    async def save_state(self, changes: Mapping[str, StateEntry | None]) -> None:
+        """Store entries by name in one transaction, encrypted. None deletes an entry.
+
+        Names are not encrypted. Store a position only after the events before it.
+        """
 
 
 class ChannelError(Exception):
@@ -342,7 +388,7 @@ class Channel(ABC):
         """Return the root of a message's thread and the latest earlier replies, oldest first.
 
         This is called only for a message that is in a thread and did not open it. A channel that
-        `catches_up` is asked again at later mentions, so its quotes should have `sent_at` and
+        `opens_threads` is asked again at later mentions, so its quotes should have `sent_at` and
         `ours`.
         """
         return []

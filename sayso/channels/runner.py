@@ -18,10 +18,13 @@ from sayso.channels.port import (
     FilledForm,
     FormResult,
     Incoming,
+    Invitation,
     Misconfigured,
     RateLimited,
+    StateEntry,
 )
 from sayso.channels.webhook import WebhookChannel
+from sayso.runtime.chats import channel_state
 from sayso.runtime.core.errors import StoreUnavailable
 from sayso.runtime.core.i18n import language
 from sayso.runtime.core.records import Run
@@ -30,6 +33,7 @@ from sayso.runtime.core.values import Address, Json
 from sayso.runtime.engine import Engine
 from sayso.runtime.node.channels import Reply
 from sayso.runtime.node.hub import Draft
+from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +81,10 @@ class ChannelRunner:
         return (
             self._problem or trouble or self._outbox_worker.problem or self.inbound.catch_up.problem
         )
+
+    @property
+    def sending_problem(self) -> str | None:
+        return self._outbox_worker.refusal
 
     @property
     def has_webhook(self) -> bool:
@@ -220,6 +228,32 @@ class ChannelRunner:
 
     async def submit(self, form: FilledForm) -> FormResult:
         return await self.inbound.submit(form)
+
+    async def invited(self, invitation: Invitation) -> bool:
+        return await self.inbound.invited(invitation)
+
+    async def notify(self, address: Address, user: str, text: str, *, key: str) -> None:
+        await self.inbound.notify(address, user, text, key)
+
+    async def load_state(self) -> dict[str, str]:
+        # As a write, this waits for any save that the last connection left under way.
+        rows = await self._engine.write(
+            lambda work: channel_state.rows_of(work.tx, self.channel.name),
+            order_key=f"state/{self.channel.name}",
+        )
+        return await asyncio.to_thread(channel_state.decrypt, rows, self._engine.config.cipher)
+
+    async def save_state(self, changes: Mapping[str, StateEntry | None]) -> None:
+        channel, cipher = self.channel.name, self._engine.config.cipher
+
+        def job(work: UnitOfWork) -> None:
+            for name, entry in changes.items():
+                if entry is None:
+                    channel_state.delete(work.tx, channel, name)
+                else:
+                    channel_state.put(work.tx, cipher, channel, name, entry.value, entry.user)
+
+        await self._engine.write(job, order_key=f"state/{channel}")
 
     # As a `ChannelSender`
 

@@ -87,6 +87,9 @@ class ChannelSpec:
     setup_guides: tuple[Path, ...] = ()  # Text files that `sayso init` prints before it asks.
     rank: int = 100  # Lower ranks are listed first.
     module: str | None = None  # The module that `create` imports, if importing it is slow.
+    extra: tuple[
+        str, ...
+    ] = ()  # The extra that it needs, and then the modules which that installs.
 
 
 @cache

@@ -15,13 +15,8 @@ from sayso.testing.platform import Platform
 from sayso.testing.recorder import BUTTONS, Recorder
 
 
-@pytest.mark.asyncio
-class ChannelContract:
-    """The tests that every channel must pass.
-
-    Subclass this with a name that starts with `Test`, and define a fixture `platform` that returns
-    a `Platform`.
-    """
+class Fixtures:
+    """What every part of the contract starts with."""
 
     @pytest_asyncio.fixture
     async def bot(self, platform: Platform) -> AsyncIterator[Recorder]:
@@ -32,6 +27,15 @@ class ChannelContract:
     @pytest_asyncio.fixture
     async def hello(self, platform: Platform, bot: Recorder) -> Incoming:
         return await bot.hear(await platform.say(platform.user(1), "hello"))
+
+
+@pytest.mark.asyncio
+class ChannelContract(Fixtures):
+    """The tests that every channel must pass.
+
+    Subclass this with a name that starts with `Test`, and define a fixture `platform` that returns
+    a `Platform`.
+    """
 
     @pytest.mark.usefixtures("hello")
     async def test_a_direct_message_arrives_as_typed(
@@ -83,7 +87,7 @@ class ChannelContract:
         assert list(card.buttons) == ["Approve", "Deny"]
         await bot.stop()
 
-        async with Recorder(platform, platform.channel("test")) as restarted:
+        async with bot.restarted() as restarted:
             await restarted.start()
             assert await platform.click(hello.user, card, "Deny") == "Noted <no:1>"
             assert restarted.clicks == [Click(hello.user, "User 1", "no:1")]

@@ -47,3 +47,40 @@ class Platform(Protocol):
 
     async def hang_up(self) -> None:
         """End the connection that delivers events, in a way that cannot be resumed."""
+
+
+class GroupPlatform(Platform, Protocol):
+    """A platform with group chats, for `GroupContract`."""
+
+    def group(self) -> str:
+        """Return the id of a group that the bot and every user are in."""
+
+    async def say(
+        self,
+        user: str,
+        text: str,
+        /,
+        *,
+        redeliver: bool = False,
+        group: str | None = None,
+        thread: str | None = None,
+        mention: bool = False,
+        reply_to: Any = None,
+    ) -> Post:
+        """Write in a group, perhaps mentioning the bot, or reply to one of `messages`."""
+
+    async def open_thread(self, user: str, group: str, text: str, /) -> str | None:
+        """Start a thread without addressing the bot. Return its id, or None if there are none."""
+
+    def messages(self, chat: str | None = None, thread: str | None = None, /) -> Sequence[Post]:
+        """Return the bot's messages, or only those in one chat or in one of its threads."""
+
+
+class FilePlatform(Platform, Protocol):
+    """A platform with files, for `FileContract`."""
+
+    async def send_file(self, user: str, name: str, data: bytes, /) -> Post:
+        """Send the bot a file in a direct message."""
+
+    def files(self) -> Sequence[tuple[str, bytes]]:
+        """Return the name and the bytes of each file that the bot has sent, oldest first."""

@@ -1,10 +1,20 @@
 """A receiver that records what a channel passes on."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Self
 
-from sayso.channels.port import Channel, Click, FilledForm, FormResult, Incoming
-from sayso.runtime.core.values import Button, new_id
+from sayso.channels.markup import Part
+from sayso.channels.port import (
+    Channel,
+    Click,
+    FilledForm,
+    FormResult,
+    Incoming,
+    Invitation,
+    StateEntry,
+)
+from sayso.runtime.core.values import Address, Button, new_id
 from sayso.testing.platform import Platform, Post
 
 TIMEOUT = 20.0
@@ -19,6 +29,8 @@ class Recorder:
         self.forms: list[FilledForm] = []
         self.deletions: list[tuple[str, str]] = []  # The chat and the id of each deleted message.
         self.moves: list[tuple[str, str]] = []
+        self.notices: list[tuple[Address, str]] = []
+        self.state: dict[str, str] = {}  # What the channel has stored.
         self.faults: list[Exception] = []  # The errors of the events that could not be read.
         self.error: Exception | None = None  # If set, it is raised instead of storing an event.
         self.storing = asyncio.Event()  # Clear this event to make every call wait.
@@ -34,6 +46,12 @@ class Recorder:
         self.storing.set()
         await self.stop()
         await self.channel.close()
+
+    def restarted(self) -> "Recorder":
+        """Return a recorder of a new instance of the channel, which has the same stored state."""
+        recorder = Recorder(self.platform, self.platform.channel(self.channel.name))
+        recorder.state = self.state
+        return recorder
 
     def connected(self) -> None:
         self._connected.set()
@@ -57,12 +75,33 @@ class Recorder:
     async def click(self, click: Click) -> str:
         self.clicks.append(click)
         await self._store()
-        return f"Noted <{click.data}>"
+        line = f"Noted <{click.data}>"
+        if click.address is None:
+            return line
+        await self.channel.send(click.address, Part(line), (), key=click.id, doubtful=False)
+        return ""
 
     async def submit(self, form: FilledForm) -> FormResult:
         self.forms.append(form)
         await self._store()
         return FormResult(True)
+
+    async def invited(self, invitation: Invitation) -> bool:
+        return True
+
+    async def notify(self, address: Address, user: str, text: str, *, key: str) -> None:
+        self.notices.append((address, text))
+        await self._store()
+
+    async def load_state(self) -> dict[str, str]:
+        return dict(self.state)
+
+    async def save_state(self, changes: Mapping[str, StateEntry | None]) -> None:
+        for name, entry in changes.items():
+            if entry is None:
+                self.state.pop(name, None)
+            else:
+                self.state[name] = entry.value
 
     async def _store(self) -> None:
         await self.storing.wait()

@@ -8,6 +8,7 @@ from sayso.channels.runner import ChannelRunner
 from sayso.config import Settings
 from sayso.config.channels import ChannelSettings
 from sayso.datadir import CannotStart
+from sayso.runtime.core import diagnostics
 from sayso.runtime.core.secrets import Secrets
 from sayso.runtime.core.values import FIRST_AGENT, Person
 from sayso.runtime.engine import Engine
@@ -17,6 +18,7 @@ from sayso.runtime.schedules.triggers import Trigger
 
 async def new_channel(name: str, settings: Settings) -> Channel:
     entry = settings.channels[name]
+    _require_extra(name, entry)
     if entry.spec.module:  # Importing an SDK can take seconds, so keep it off the event loop.
         await asyncio.to_thread(import_module, entry.spec.module)
     return create_channel(name, entry, settings.server.public_url)
@@ -65,7 +67,13 @@ def triggers(channel: str, settings: Settings) -> list[Trigger]:
     return found
 
 
+def _require_extra(name: str, entry: ChannelSettings) -> None:
+    if entry.spec.extra and (missing := diagnostics.missing_extra(*entry.spec.extra)):
+        raise CannotStart(f"channels.{name} needs {missing}")
+
+
 def create_channel(name: str, entry: ChannelSettings, public_url: str | None = None) -> Channel:
+    _require_extra(name, entry)
     try:
         channel = entry.spec.create(name, entry.options, public_url)
         if not isinstance(channel, Channel):

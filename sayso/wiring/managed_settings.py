@@ -49,7 +49,12 @@ class ConsoleSettings:
     def channel_types(self) -> Mapping[str, list[ChannelOption]]:
         return {
             name: [
-                ChannelOption(key, use, spec.options.model_fields[key].description or "")
+                ChannelOption(
+                    key,
+                    use,
+                    spec.options.model_fields[key].description or "",
+                    key in spec.variables,
+                )
                 for key, use in spec.console_options.items()
             ]
             for name, spec in registry.built_in_channels().items()

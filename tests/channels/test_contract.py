@@ -17,7 +17,7 @@ from sayso.channels.port import (
     RateLimited,
 )
 from sayso.runtime.core.values import Address
-from sayso.testing import ChannelContract
+from sayso.testing import ChannelContract, FileContract, GroupContract, RestartContract
 from sayso.testing.recorder import BUTTONS, Recorder
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.platform import Platform
@@ -52,40 +52,16 @@ async def hello(platform: Platform, bot: Recorder) -> Incoming:
     return await bot.hear(await platform.say(platform.user(1), "hello"))
 
 
-class TestThePublicContract(ChannelContract):
+class TestThePublicContract(ChannelContract, GroupContract, FileContract, RestartContract):
     """What a channel from another package can run too."""
 
 
-async def test_in_a_group_only_a_mention_is_addressed(platform, bot):
-    user, group = platform.user(1), platform.group()
-    chatter = await bot.hear(await platform.say(user, "lunch?", group=group))
-    said = await platform.say(user, "deploy it", group=group, mention=True)
-    mention = await bot.hear(said)
-
-    assert not chatter.addressed
-    assert (mention.addressed, mention.text) == (True, "deploy it")
-    assert mention.opens_thread == platform.opens_threads
-    assert mention.address == Address("test", group, said.id if platform.opens_threads else None)
-    assert [await bot.post(mention, "Done.")] == platform.answers(said)
-
-
-async def test_an_answer_stays_in_its_thread(platform, bot):
-    user, group = platform.user(1), platform.group()
-    thread = await platform.open_thread(user, group, "Outage")
-    incoming = await bot.hear(await platform.say(user, "any news", group=group, thread=thread))
-
-    assert incoming.address == Address("test", group, thread)
-    assert (incoming.addressed, incoming.opens_thread, incoming.reply_to) == (False, False, None)
-    assert [await bot.post(incoming, "None yet.")] == platform.messages(group, thread)
-
-
-async def test_a_reply_to_the_bot_is_addressed_and_names_the_message(platform, bot, hello):
+async def test_a_reply_to_the_bot_names_it_as_the_author(platform, bot, hello):
     group = platform.group()
     card = await bot.post(replace(hello, address=Address("test", group)), "May I?")
 
     reply = await bot.hear(await platform.say(platform.user(2), "!approve", reply_to=card))
 
-    assert reply.addressed
     assert (reply.reply_to.id, reply.reply_to.author) == (card.id, "Sayso")
 
 

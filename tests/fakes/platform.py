@@ -183,6 +183,9 @@ class Platform(ABC):
         A reply goes where the post that it answers stands. `redeliver` sends the event twice.
         """
 
+    async def send_file(self, user: str, name: str, data: bytes) -> Post:
+        return await self.say(user, "", files=[Upload(name, data, "application/octet-stream")])
+
     @abstractmethod
     async def edit(self, post: Post, text: str, *, mention: bool = False) -> None:
         """Change a person's message."""
@@ -212,6 +215,9 @@ class Platform(ABC):
         """The bot's messages, oldest first. A chat includes its threads."""
         posts = self._places[chat, thread] if chat and thread else self._by_bot[chat]
         return [post for post in posts if post.author is None and not post.deleted]
+
+    def files(self) -> list[tuple[str, bytes]]:
+        return [(file.name, file.data) for post in self.messages() for file in post.files]
 
     def answers(self, said: Post) -> list[Post]:
         """The bot's messages since this one, in the place where its answer belongs."""

@@ -30,6 +30,7 @@ _forking.set_forkserver_preload(
         "sayso.channels.telegram.channel",
         "sayso.channels.slack.channel",
         "sayso.channels.discord.channel",
+        "sayso.channels.matrix.channel",
         "alembic.command",
         "tests.support.process",
     ]

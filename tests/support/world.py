@@ -90,6 +90,16 @@ class World:
         self.platforms.append(fake)
         return fake
 
+    async def matrix(self, synapse, *, encrypted=True, **settings):
+        """Matrix on a real server, with an admin. Its channel is named `matrix`."""
+        from tests.support.matrix import Matrix  # Only these tests pay for importing nio.
+
+        im = await self._stack.enter_async_context(Matrix(synapse, encrypted=encrypted))
+        im.admin = im.user(1)
+        self.channels["matrix"] = im.settings | {"admins": [im.admin]} | settings
+        self.platforms.append(im)
+        return im
+
     def configure(self, **settings):
         """Write the settings file. What is given here also holds for later starts."""
         self._settings |= settings

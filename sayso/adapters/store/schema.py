@@ -194,6 +194,7 @@ table(
 )
 table("inbox", records.IdempotencyKey, "key", index("created_at"))
 table("deferred_events", records.DeferredEvent, "id", index("channel chat id"))
+table("channel_state", records.ChannelState, "channel name")
 table("places", records.ChatCursor, "key")
 table(
     "members", records.Member, "tenant channel user", one_of("role", ("member", "admin", "removed"))

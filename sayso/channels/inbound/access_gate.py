@@ -7,7 +7,7 @@ from sayso.channels.port import Incoming
 from sayso.runtime.admin import pairing
 from sayso.runtime.chats import members
 from sayso.runtime.core.i18n import tr
-from sayso.runtime.core.values import Person
+from sayso.runtime.core.values import Address, Person
 from sayso.runtime.people import identity
 from sayso.runtime.ports.store import Tx
 from sayso.runtime.unit_of_work import Configuration, UnitOfWork
@@ -62,6 +62,11 @@ class AccessGate:
                 " If you are the operator, send me the code printed at my start, in private."
             )
         work.post(incoming.address, text)
+
+    def ask_admins(self, person: Person, address: Address, work: UnitOfWork) -> None:
+        """Start a pairing for someone who cannot be answered until they are let in."""
+        if not identity.is_removed(work.tx, person.tenant, person.id):
+            pairing.request(work, person, address)
 
     def _may_answer(self, incoming: Incoming) -> bool:
         """Apply the rate limits on answers to strangers, and count this answer."""

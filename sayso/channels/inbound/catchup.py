@@ -183,7 +183,13 @@ class CatchUp:
         A message is `accepted` if it is for the bot and its sender has access. Only such a message
         creates cursors. `source` is the cursor of the read that found it, or None if it is live.
         """
-        if not (self._channel.abilities.catches_up and incoming.in_history):
+        if not self._channel.abilities.catches_up:
+            # Nothing is read from this cursor. It only marks the thread as the bot's own.
+            if accepted and incoming.opens_thread and not cursors.get(work.tx, incoming.address):
+                cursor = cursors.new(incoming.address, incoming.id, incoming.sent_at, own=True)
+                cursors.add(work.tx, cursor)
+            return
+        if not incoming.in_history:
             return
         # An edit of an old message says nothing about how far its chat has been read.
         in_order = not incoming.edited_at or bool(source and incoming.sent_at > source.cursor_at)

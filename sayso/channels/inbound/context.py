@@ -96,7 +96,7 @@ class ContextBuilder:
             return True
         calls_us = incoming.addressed or commands.command_name(incoming)
         under_our_post = reply and reply.ours and reply.id == address.thread
-        if not (calls_us and self._channel.abilities.catches_up):
+        if not (calls_us and self._channel.abilities.has_threads):
             return False
         if address.private or under_our_post:
             return False

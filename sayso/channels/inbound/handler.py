@@ -30,7 +30,7 @@ from sayso.channels.inbound.context import UNREAD, ContextBuilder, Quotation, ro
 from sayso.channels.inbound.group_lookup import GroupLookup
 from sayso.channels.inbound.sequencer import ChatEvent, Deletion, Move, NewMessage, Sequencer
 from sayso.channels.inbound.silences import Silences
-from sayso.channels.port import Channel, Click, FilledForm, FormResult, Incoming, Quote
+from sayso.channels.port import Channel, Click, FilledForm, FormResult, Incoming, Invitation, Quote
 from sayso.runtime.admin import pairing
 from sayso.runtime.approvals import cards
 from sayso.runtime.chats import inbox, members, outbox, progress_messages
@@ -136,7 +136,7 @@ class InboundHandler:
             return []
 
         self.silences.note_gap(incoming)
-        has_gap = self._channel.abilities.catches_up and self.silences.has_gap(incoming.address)
+        has_gap = self._channel.abilities.has_threads and self.silences.has_gap(incoming.address)
 
         def is_needed(tx: Tx) -> bool:
             if not (has_gap or self._context.may_have_missed(tx, incoming)):
@@ -269,7 +269,9 @@ class InboundHandler:
             backlog=incoming.backlog,
         )
 
-    def _person(self, event: Incoming | Click | FilledForm, role: Role = "member") -> Person:
+    def _person(
+        self, event: Incoming | Click | FilledForm | Invitation, role: Role = "member"
+    ) -> Person:
         return Person(
             self._channel.name, event.user, fix_surrogates(event.name) or event.user, role
         )
@@ -277,15 +279,75 @@ class InboundHandler:
     def _lock(self, address: Address) -> asyncio.Lock:
         return self._locks.setdefault(address.key, asyncio.Lock())
 
+    # Invitations and notices
+
+    async def invited(self, invitation: Invitation) -> bool:
+        """Return whether the bot may join a chat. A stranger's direct chat starts a pairing."""
+        person, channel = self._person(invitation), self._channel.name
+        address = Address(channel, invitation.user, private=True)
+
+        def is_welcome(tx: Tx) -> bool:
+            if self._engine.config.people.role(tx, channel, invitation.user):
+                return True
+            # The first admin needs a chat in which to send the code, and an approver one to vote.
+            return invitation.private and (
+                self.access_gate.claim_code is not None
+                or members.is_named(tx, person, self._engine.guard.approvers)
+            )
+
+        def ask_admins(work: UnitOfWork) -> None:
+            if inbox.mark_seen(work, address, invitation.id):
+                self.access_gate.ask_admins(person, address, work)
+
+        if self.group_lookup.groups:
+            await self.group_lookup.for_access(invitation.user, fresh=False)
+        if await self._engine.read(is_welcome):
+            return True
+        has_asked = partial(inbox.has_seen, address=address, message_id=invitation.id)
+        if invitation.private and not await self._engine.read(has_asked):
+            with use_language(self.language):
+                await self._engine.write_with_retry(ask_admins)
+        return False
+
+    async def notify(self, address: Address, user: str, text: str, key: str) -> None:
+        def job(work: UnitOfWork) -> None:
+            has_access = work.people.role(work.tx, self._channel.name, user) is not None
+            may_be_operator = address.private and self.access_gate.claim_code is not None
+            if (has_access or may_be_operator) and inbox.mark_seen(work, address, f"{key}/notice"):
+                work.post(address, cards.escape(fix_surrogates(text)))
+
+        async with self._handling_event():
+            await self.sequencer.write(address.chat, job)
+
     # Clicks, deletions and moved groups
 
     async def click(self, click: Click) -> str:
         """Store a button click, and return a short confirmation or error to show."""
+        if click.address is None:
+            return await self._take_click(click)
+        has_seen = partial(inbox.has_seen, address=click.address, message_id=click.id)
+        if not await self._engine.read(has_seen):
+            line = await self._take_click(click)
+            # A click that counted has been answered in its own transaction. A refusal has not.
+            await self._engine.write_with_retry(lambda work: self._answer_click(work, click, line))
+        return ""
+
+    def _answer_click(self, work: UnitOfWork, click: Click, line: str) -> str:
+        """If the click is an event in a chat, record it and post the line there, but only once."""
+        if click.address and inbox.mark_seen(work, click.address, click.id) and line:
+            to_whom = "" if click.address.private else f"{self._person(click).name}: "
+            work.post(click.address, cards.escape(to_whom + line))
+        return line
+
+    async def _take_click(self, click: Click) -> str:
         data = fix_surrogates(click.data)
         button, _, code = data.partition(":")
         avoids_repeats = self._channel.abilities.answers_clicks_with_messages
 
         def job(work: UnitOfWork) -> str:
+            return self._answer_click(work, click, act(work))
+
+        def act(work: UnitOfWork) -> str:
             # A rule may name an approver who is not allowed to chat.
             role = work.people.role(work.tx, self._channel.name, click.user) or "member"
             person = self._person(click, role)

@@ -43,6 +43,9 @@ APOLOGY_SUFFIX = ".unsent"
 MAX_FAILURES = 30  # For one message, while the channel is connected. That takes some 25 minutes.
 # A file is given up sooner, because it holds up later text that might still get through.
 MAX_FILE_FAILURES = 8
+REFUSAL_SECONDS = 300  # The health report names the platform's latest refusal for this long.
+# That report is public, so it does not quote the platform.
+REFUSED = "a message was refused: the bot may be blocked or lack a permission; see /api/v1/outbox"
 
 
 @dataclass(slots=True)
@@ -101,6 +104,15 @@ class OutboxWorker:
         self._editor = ProgressEditor(engine, channel.name, self._writer, self._may_update)
         self._started = self._closed = False
         self._shows_progress = True
+        self._refusal = "", 0.0  # Its description, and until when it is shown.
+
+    @property
+    def refusal(self) -> str | None:
+        text, until = self._refusal
+        return text if time.monotonic() < until else None
+
+    def _note_refusal(self, text: str, wait: float = 0) -> None:
+        self._refusal = text, time.monotonic() + wait + REFUSAL_SECONDS
 
     @property
     def problem(self) -> str | None:
@@ -187,6 +199,7 @@ class OutboxWorker:
                 scope = None if limit.everywhere else chat.address.chat
                 until = max(time.monotonic() + limit.wait, self._limited_until.get(scope, 0))
                 self._limited_until[scope] = until
+                self._note_refusal(f"messages were {limit}", limit.wait)
             except StoreUnavailable:
                 await asyncio.sleep(1)
             except Exception as error:
@@ -254,6 +267,8 @@ class OutboxWorker:
         log.error("A message to %s is set aside: %s", message.lane, error, exc_info=unexpected)
         if unexpected:
             dead_letters.show_in_health(self._engine.node, self._channel.name, error)
+        elif isinstance(error, Undeliverable) and not message.file:
+            self._note_refusal(REFUSED)
         reason = dead_letters.describe(error)
         try:
             with use_language(self._language):

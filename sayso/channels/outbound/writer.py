@@ -128,7 +128,7 @@ class MessageWriter:
         self._unconfirmed.confirm(message.slot)
         root = message.shown[0].message_id if message.shown else None
         thread = channel.thread_under(message.address, root) if root else None
-        needs_cursor = channel.abilities.catches_up
+        needs_cursor = channel.abilities.has_threads
         await self._engine.write_with_retry(
             partial(alert_threads.mark_opened, message, thread, needs_cursor=needs_cursor)
         )

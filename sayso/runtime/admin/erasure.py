@@ -224,6 +224,7 @@ def _delete_rest(tenant: str, person_id: str, by: str, tx: Tx) -> Counter[str]:
     for rows in (tx.tokens, tx.accounts, tx.grants, tx.overheard, tx.personal_secrets):
         rows.delete(tenant=tenant, person_id=person_id)
     tx.deliveries.delete(tenant=tenant, person_id=person_id)
+    tx.channel_state.delete(tenant=tenant, person_id=person_id)
     tx.files.update({"tenant": tenant, "person_id": person_id}, discarded="erased")
     counts["facts"] = tx.facts.delete(tenant=tenant, person_id=person_id)
     counts["facts"] += tx.facts.delete(tenant=tenant, added_by=person_id)

@@ -57,6 +57,7 @@ def prepare(tx: Tx, replaced: Tx | None, root: Path) -> Report:
     _review_access(tx, later, report)
     if later:
         _update_schedules(tx, later, report)
+    _review_channel_state(tx, later, report)
     _review_settings(tx, later, report)
     _withdraw_approvals(tx, later, now, report)
     # Since the backup, people may have ended these connections, or their tokens were replaced.
@@ -134,6 +135,20 @@ def _review_settings(tx: Tx, later: Tx | None, report: Report) -> None:
     elif entries and not later:
         names = ", ".join(f"{entry.kind}.{entry.name}" for entry in entries)
         report.notes.append(f"Settings made in the console, which may have changed since: {names}.")
+
+
+def _review_channel_state(tx: Tx, later: Tx | None, report: Report) -> None:
+    """Keep each channel's latest state, since encryption keys must not go back in time."""
+    current = later.channel_state.distinct("channel") if later else []
+    for channel in current:
+        assert later
+        tx.channel_state.delete(channel=channel)
+        tx.channel_state.add(*later.channel_state.find(channel=channel))
+    for channel in sorted(set(tx.channel_state.distinct("channel")) - set(current)):
+        report.notes.append(
+            f"channels.{channel} has its state from the backup. If it uses encryption, give it a "
+            "new token, since its keys have changed since."
+        )
 
 
 def _review_access(tx: Tx, later: Tx | None, report: Report) -> None:

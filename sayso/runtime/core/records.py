@@ -654,6 +654,17 @@ class DeferredEvent:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ChannelState:
+    """A value that a channel's adapter stores for itself, such as an encryption key."""
+
+    tenant: str
+    channel: str
+    name: str
+    value: str  # Encrypted.
+    person_id: str | None  # Erasing this person deletes the row.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class IdempotencyKey:
     """A row of the `inbox` table. Its unique key makes a redelivered message harmless."""
 

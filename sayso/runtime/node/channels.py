@@ -58,6 +58,10 @@ class ManagedChannel(Protocol):
         """Why the channel is not working, or None if it is."""
 
     @property
+    def sending_problem(self) -> str | None:
+        """Why the platform has lately refused a message, as for a rate limit, if it has."""
+
+    @property
     def has_webhook(self) -> bool: ...
 
     @property

@@ -42,6 +42,7 @@ class ChannelOption:
     key: str
     use: Literal["secret", "address", "switch"]
     description: str
+    is_required: bool
 
 
 @dataclass(frozen=True, slots=True)

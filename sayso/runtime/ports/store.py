@@ -138,6 +138,7 @@ class Tx(Protocol):
     outbox: Rows[records.OutboxMessage]
     inbox: Rows[records.IdempotencyKey]
     deferred_events: Rows[records.DeferredEvent]
+    channel_state: Rows[records.ChannelState]
     places: Rows[records.ChatCursor]
     members: Rows[records.Member]
     group_members: Rows[records.GroupMember]

@@ -103,6 +103,10 @@ async def readyz() -> Envelope[Readiness]:
     own = current_engine.node.channels.values()
     if groups := {name: why for channel in own for name, why in channel.group_problems.items()}:
         parts["groups"] = groups
+    # Still ready: the messages wait, or only one chat is affected.
+    named = current_engine.node.channels.items()
+    if refusals := {name: why for name, channel in named if (why := channel.sending_problem)}:
+        parts["sending"] = refusals
     # Still ready: only the work that needs the locked rows waits.
     if waits := current_engine.store.lock_waits:
         parts["locks"] = waits

@@ -60,6 +60,18 @@ async def play(world, im, name):
 
 @pytest.mark.parametrize("side", ["before", "after"])
 async def test_a_kill_at_every_commit(world, im, side):
+    await kill_at_every_commit(world, im, side)
+
+
+@pytest.mark.parametrize("side", ["before", "after"])
+async def test_a_kill_at_every_commit_in_an_encrypted_room_on_synapse(world, synapse, side):
+    im = await world.matrix(synapse)
+    im.click = im.press  # No line answers the asker's own reaction.
+    await kill_at_every_commit(world, im, side)
+    assert not im.undecrypted
+
+
+async def kill_at_every_commit(world, im, side):
     await world.spawn()
     await im.say(im.admin, "hello")  # From now on the chat is one that is read back.
     await im.wait_for(lambda post: post.text == "echo: hello")

@@ -30,6 +30,7 @@ def upgrade() -> None:
     _audit_search()
     _single_sign_on()
     _members()
+    _channel_state()
     _conversations()
     _burmese_and_khmer()
 
@@ -72,6 +73,16 @@ def _audit_search() -> None:
 def _single_sign_on() -> None:
     op.add_column("tokens", sa.Column("subject", sa.Text))
     op.add_column("group_members", sa.Column("confirmed_until", sa.Double))
+
+
+def _channel_state() -> None:
+    texts = ("tenant", "channel", "name", "value")
+    op.create_table(
+        "channel_state",
+        *(sa.Column(name, sa.Text, nullable=False) for name in texts),
+        sa.Column("person_id", sa.Text),
+        sa.PrimaryKeyConstraint("channel", "name"),
+    )
 
 
 def _members() -> None:
