@@ -5,7 +5,7 @@ WORKDIR /src
 COPY pyproject.toml uv.lock README.md LICENSE ./
 COPY sayso sayso
 # Any of the extras in docs/deploying.md, with spaces between them.
-ARG EXTRAS="documents otel sso"
+ARG EXTRAS="documents matrix otel sso"
 RUN set --; for extra in $EXTRAS; do set -- "$@" --extra "$extra"; done; \
     UV_PROJECT_ENVIRONMENT=/opt/sayso \
     uv sync --locked --no-dev --no-editable --no-cache --compile-bytecode "$@"

@@ -178,7 +178,10 @@ class Unfinished(sayso.Channel):
 @pytest.mark.parametrize(
     ("table", "told"),
     [
-        ({"type": "irc"}, "x: there is no type 'irc'.*telegram, slack, discord, gone, half, odd"),
+        (
+            {"type": "irc"},
+            "x: there is no type 'irc'.*telegram, slack, discord, matrix, gone, half, odd",
+        ),
         ({"type": "gone"}, "x: the type gone is installed, but absent:X does not load: ModuleNot"),
         ({"type": "odd"}, "x: the type odd must be a sayso.Channel"),
         ({"type": "half"}, "channels.x.port: it is missing"),

@@ -14,7 +14,7 @@ from sayso.cli import main
 
 def tell():
     for _ in sys.stdin:
-        heavy = "aiogram alembic anthropic discord mcp openai psycopg quart slack_sdk uvicorn"
+        heavy = "aiogram alembic anthropic discord mcp nio openai psycopg quart slack_sdk uvicorn"
         print("loaded:", *(name for name in heavy.split() if name in sys.modules), flush=True)
 
 threading.Thread(target=tell, daemon=True).start()

@@ -82,8 +82,8 @@ def unreadable(tx: Tx, cipher: Cipher, *, drop: bool = False) -> list[str]:
                 tx.stored_settings.update({"kind": entry.kind, "name": entry.name}, secrets={})
     for channel in tx.channel_state.distinct("channel"):
         # A channel's rows are of use only together, and one key has encrypted them all.
-        [row] = tx.channel_state.find(channel=channel, limit=1)
-        if not cipher.can_decrypt(row.value):
+        [value] = tx.channel_state.pluck("value", channel=channel, limit=1)
+        if not cipher.can_decrypt(value):
             lines.append(
                 f"What channels.{channel} had stored, such as its encryption keys. If it does not "
                 "connect, the operator gives it a new token."

@@ -319,3 +319,28 @@ def test_a_contained_calls_card_explains_the_task_and_names_it_in_the_outcome():
     assert [len(row) for row in rows] == [2, 1, 1, 1]
     request.status, request.votes = "approved", (Vote("web:a", "Ann", "approve", grant="task"),)
     assert cards.outcome(request) == "Approved by Ann, and allowed for this task"
+
+
+async def test_a_reply_to_a_card_counts_before_the_send_has_returned(world, im, monkeypatch):
+    await world.start()
+    runner, replied = world.engine.node.channels[im.kind], asyncio.Event()
+    send, message = runner.channel.send, runner.inbound.message
+
+    async def slow_send(address, part, buttons, **options):
+        sent = await send(address, part, buttons, **options)
+        if len(buttons) > 1:
+            await replied.wait()
+        return sent
+
+    async def noting_replies(incoming):
+        if incoming.reply_to:
+            asyncio.get_running_loop().call_later(0.1, replied.set)
+        await message(incoming)
+
+    monkeypatch.setattr(runner.channel, "send", slow_send)
+    monkeypatch.setattr(runner.inbound, "message", noting_replies)
+    world.model.on("go", mark("m"), "done")
+    await im.say(im.admin, "go")
+    await im.say(im.admin, "!approve", reply_to=await im.wait_for(card))
+    await im.wait_for(says("done"))
+    assert world.marks("m") == 1

@@ -17,7 +17,7 @@ def test_help_imports_no_sdk():
     done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
     assert "doctor" in done.stdout
     imported = {name.partition(".")[0] for name in done.stderr.split()}
-    heavy = "aiogram aiohttp anthropic discord mcp openai pydantic quart slack_sdk sqlalchemy"
+    heavy = "aiogram aiohttp anthropic discord mcp nio openai pydantic quart slack_sdk sqlalchemy"
     assert "typer" in imported and not imported & set(heavy.split())
 
 

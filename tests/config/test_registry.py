@@ -109,4 +109,4 @@ def test_reading_every_spec_imports_no_sdk():
     code += "print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert {"sayso.channels.slack.spec", "sayso.adapters.models.openai.spec"} <= loaded
-    assert not loaded & {"aiogram", "aiohttp", "anthropic", "discord", "openai", "slack_sdk"}
+    assert not loaded & {"aiogram", "aiohttp", "anthropic", "discord", "nio", "openai", "slack_sdk"}

@@ -1,4 +1,4 @@
-"""People on a real Synapse. Each uses matrix-nio in the ordinary way, and shares no code with Sayso.
+"""People on a real Synapse. Each uses matrix-nio in the ordinary way, without Sayso's code.
 
 Their clients run in a thread of their own, because the contract asks what people see without
 awaiting. The bot reaches Synapse through a proxy that can cut or repeat an answer.
@@ -303,7 +303,7 @@ class Matrix:
 
     async def until(self, condition):
         try:
-            async with asyncio.timeout(2 * PATIENCE):
+            async with asyncio.timeout(PATIENCE):
                 while True:
                     await self.run(self._look())
                     self._is_waiting = True  # A look that blocks would hold up the gateway.

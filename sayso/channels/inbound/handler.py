@@ -48,6 +48,8 @@ from sayso.runtime.unit_of_work import UnitOfWork
 
 log = logging.getLogger(__name__)
 
+CARD_SECONDS, CARD_POLL_SECONDS = 2, 0.05  # Slack wants its acknowledgement in three seconds.
+
 
 class InboundHandler:
     def __init__(self, engine: Engine, channel: Channel, overhear: int) -> None:
@@ -94,6 +96,8 @@ class InboundHandler:
             incoming = (edit := as_edit_command(incoming)) or incoming
             if self.group_lookup.groups:
                 await self._look_up_groups(incoming)
+            if incoming.reply_to and incoming.reply_to.ours:
+                await self._wait_for_cards(incoming.address)
             if edit:
                 await self._editor.take_command(partial(self._edit_command, edit))
             thread = await self._fetch_thread(incoming)
@@ -108,6 +112,17 @@ class InboundHandler:
                     chat, lambda work: self._handle_message(work, incoming, thread, source)
                 )
                 return
+
+    async def _wait_for_cards(self, address: Address) -> None:
+        """Let a reply wait briefly until the ids of its chat's new cards are stored.
+
+        People can answer a card before its send has returned, and long before that after a crash.
+        """
+        is_sending = partial(outbox.is_sending_card, address=address)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CARD_SECONDS):
+                while await self._engine.read(is_sending, snapshot=False):
+                    await asyncio.sleep(CARD_POLL_SECONDS)
 
     def _edit_command(self, incoming: Incoming, tx: Tx) -> Command | None:
         """Return an `/edit` to act on, or None to leave the message to `_handle_message`."""

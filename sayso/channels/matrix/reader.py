@@ -169,10 +169,10 @@ class Reader:
         label = pills.pop(self._me, None)
         found = None
         if label or self._me in text:
-            names = "|".join(re.escape(name) for name in (self._me, label) if name)
+            names = "|".join(map(re.escape, (self._me, label or self._me)))
             found = re.search(rf"(?<![\w/])@?(?:{names})(?![\w-]|\.\w)[:,]? ?", text)
         elif incoming.addressed or not incoming.address.private:
-            name = re.escape(room.members.get(self._me, self._me))
+            name = re.escape(room.members.get(self._me) or self._me)
             found = re.match(rf"@?{name}[:,]\s+|@{name}\s+", text, re.IGNORECASE)
         if found:
             text = (text[: found.start()] + text[found.end() :]).strip()

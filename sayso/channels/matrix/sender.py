@@ -27,7 +27,6 @@ from sayso.runtime.core.tasks import cancel_and_wait
 from sayso.runtime.core.values import Address, Button, File, Json, digest, new_id
 
 THROTTLED_SECONDS = 600  # For this long after a rate limit, only what matters most is sent.
-REACTION_SECONDS = 2  # A message does not wait longer for its reactions. They then follow it.
 FALLBACK_CHARACTERS = 500  # Of an edit, for clients that cannot show it in place.
 PICTURES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
@@ -78,7 +77,7 @@ class Sender:
                 await self._replace(room, event_id, content)
         sent = await self._recall(room, event_id) if doubtful else _Sent(room)
         self._sent[event_id] = sent
-        await self._offer(event_id, sent, offered)
+        self._offer(event_id, sent, offered)
         return event_id
 
     async def edit(
@@ -86,7 +85,7 @@ class Sender:
     ) -> None:
         sent = await self._find(address, event_id)
         await self._replace(sent.room, event_id, self._content(part, offered))
-        await self._offer(event_id, sent, offered)
+        self._offer(event_id, sent, offered)
 
     async def delete(self, address: Address, event_id: str) -> None:
         await self._redact((await self._find(address, event_id)).room, event_id)
@@ -133,9 +132,8 @@ class Sender:
         """Find a message of the bot's. A homeserver would accept an edit of a deleted one."""
         sent = self._sent.get(event_id)
         # A direct chat that someone else has entered must get no more of a person's messages.
-        if sent and self._rooms.joined.get(sent.room.id) is sent.room:
-            if not address.private or self._rooms.person_in(sent.room) == address.chat:
-                return sent
+        if sent and self._rooms.address(sent.room).chat == address.chat:
+            return sent
         room = self._rooms.find(address)
         if room is None or await self._reader.fetch(room, event_id) is None:
             raise MessageGone("the message has been deleted, or its room has been left")
@@ -150,8 +148,11 @@ class Sender:
         own = (event for event in found if event["sender"] == self._client.user_id)
         return _Sent(room, {body.relation(e).get("key", ""): e["event_id"] for e in own})
 
-    async def _offer(self, event_id: str, sent: _Sent, offered: Sequence[Button]) -> None:
-        """Make the bot's own reactions match the buttons, so that choosing one takes one tap."""
+    def _offer(self, event_id: str, sent: _Sent, offered: Sequence[Button]) -> None:
+        """Make the bot's own reactions match the buttons, so that choosing one takes one tap.
+
+        The message does not wait for them, because it can be answered only once its id is stored.
+        """
         if not (offered or sent.reactions or sent.reacting):
             return
         wanted = buttons.assign(offered)
@@ -159,7 +160,6 @@ class Sender:
         sent.reacting = task
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        await asyncio.wait([task], timeout=REACTION_SECONDS)
 
     async def _react(
         self,

@@ -10,7 +10,7 @@ import orjson
 from sayso.runtime.core.activity import BELOW_PROGRESS
 from sayso.runtime.core.records import OutboxMessage, Run
 from sayso.runtime.core.values import DEFAULT_TENANT, Address, new_id
-from sayso.runtime.ports.store import Tx, get_preference, put_preference
+from sayso.runtime.ports.store import Between, Tx, get_preference, put_preference
 from sayso.runtime.unit_of_work import UnitOfWork
 
 MAX_DEAD_LETTERS = 100  # For one chat. A fault that keeps coming back must not fill the disk.
@@ -62,6 +62,13 @@ def record_sent_parts(message: OutboxMessage, work: UnitOfWork) -> None:
         if not (message.id or address_keys):  # It is a preview that has no row yet.
             rows.add(message)
         return
+
+
+def is_sending_card(tx: Tx, address: Address) -> bool:
+    """Return whether a chat or one of its threads has a card whose message has no known id yet."""
+    chat = Address(address.channel, address.chat).key
+    found = tx.outbox.find(status="pending", lane=Between(chat, chat + "\U0010ffff"), limit=50)
+    return any(message.buttons and not message.shown for message in found)
 
 
 def mark_delivered(message: OutboxMessage, work: UnitOfWork) -> None:

@@ -57,7 +57,7 @@ export function parse(text) {
   const name = typed.toLowerCase();
   if (Object.hasOwn(COMMANDS, name)) return (box) => COMMANDS[name](words, box);
   if (Object.hasOwn(PAGES, name)) return () => openPage(name, words);
-  if (ONLY_IN_APPS.includes(name)) return refusal(tr("/{name} works only in Telegram, Slack and Discord.", { name }));
+  if (ONLY_IN_APPS.includes(name)) return refusal(tr("/{name} works only in Telegram, Slack, Discord and Matrix.", { name }));
   return mark === "/" && !words ? refusal(tr("There is no command /{name}. /help lists them.", { name })) : null;
 }
 
