@@ -38,7 +38,10 @@ def check_triggers(
                 f"{where}.agent: {trigger.person} may not use {trigger.agent!r}. "
                 f"Add it to channels.{channel}.agents"
             )
-        if not re.fullmatch(r"[^\s/*@:,]+", trigger.bot):
+        # On some platforms, a bot's id has the form of a person's.
+        as_person = channels[trigger.chat.partition(":")[0]].spec.user_id_pattern
+        is_id = re.fullmatch(r"[^@:]+", trigger.bot) or re.fullmatch(as_person, trigger.bot)
+        if not is_id or re.search(r"[\s/*,]", trigger.bot) or not trigger.bot:
             raise ValueError(f"{where}.bot: {trigger.bot!r} is not one bot's id on the platform")
         if (other := seen.setdefault((trigger.chat, trigger.bot), name)) != name:
             raise ValueError(f"{where}: triggers.{other} names the same chat and bot")

@@ -12,6 +12,7 @@ from sayso.config.schema import Settings
 from sayso.web.console.managed_settings import model_presets
 from tests.fakes.mcp_http import FakeMcp
 from tests.fakes.model import API_KEY, call
+from tests.support.api import eventually
 from tests.support.browser import answers, button, enter, say
 from tests.support.team import answer
 from tests.web.test_console_page import AXE, MARKUP, OVERFLOWS, expect_fault, field, follow
@@ -197,3 +198,23 @@ async def test_a_form_has_every_key_and_is_accessible_and_fits_a_phone(world, pa
         assert not await page.evaluate(OVERFLOWS) and not await page.locator(".planted").count()
         await then
     assert await world.api.data("PUT", f"{SETTINGS}/{kind}/a", await values(world, kind)) == before
+
+
+async def test_matrix_is_added_with_its_homeserver_and_token(world, page, synapse):
+    im = await world.matrix(synapse)
+    del world.channels["matrix"]
+    await enter(world, page)
+    await page.goto(f"{world.api.url}/console/connections/channel?type=matrix")
+    await field(page, "token").fill(im.token)
+    await button(page, "Save").click()
+    await expect(page.get_by_text("matrix needs homeserver")).to_be_visible()
+    await field(page, "homeserver").fill(im.settings["homeserver"])
+    await button(page, "Test").click()
+    await expect(page.locator("#findings")).to_contain_text(im.bot)
+    for w, h in ((1280, 900), (390, 900)):  #SHOT
+        for scheme in ("light", "dark"):  #SHOT
+            await page.set_viewport_size({"width": w, "height": h}); await page.emulate_media(color_scheme=scheme); await page.screenshot(path=f"/tmp/mx-{w}-{scheme}.png")  #SHOT
+    await save(page)
+    await eventually(world.api.is_ready)
+    await im.say(im.admin, await page.locator("#channels code").inner_text())
+    await im.wait_for(lambda post: "now this bot's admin" in post.text)

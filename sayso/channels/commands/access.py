@@ -1,5 +1,7 @@
 """The commands about access and spending: `/usage`, `/grants`, `/link`, `/people`, `/whoami`."""
 
+import re
+
 import orjson
 
 from sayso.channels.commands.command import Command
@@ -152,7 +154,7 @@ def _words(command: Command) -> list[str]:
 
 def _person_id(command: Command, typed: str) -> str:
     """Return the person id for what was typed. A bare user id is on the sender's channel."""
-    return typed if ":" in typed else f"{command.sender.channel}:{typed}"
+    return typed if re.match(r"[\w-]+:", typed) else f"{command.sender.channel}:{typed}"
 
 
 def _require_private(command: Command) -> None:

@@ -54,8 +54,7 @@ class Encryption:
             state.clear("device/" if (state.get("login") or [""])[0] == user else "")
             state.put("login", [user, device])
         keys = KeyStore(state)
-        store: Any = lambda *_: keys  # noqa: E731
-        client.config = replace(client.config, store=store)
+        client.config = replace(client.config, store=lambda *_: keys)
         client.restore_login(user, device, client.access_token)
         encryption = cls(client, state, keys)
         client.before_request = encryption._save

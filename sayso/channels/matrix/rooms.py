@@ -173,10 +173,12 @@ class Rooms:
 
     def invited(self, room_id: str, events: Iterable[Json]) -> None:
         """Keep an invitation until it is answered. A sync reports it only once."""
-        members = {e.get("state_key"): e for e in events if e.get("type") == "m.room.member"}
         self.left(room_id)
-        if own := members.get(self._client.user_id):
-            user = own["sender"]
+        # Another server may have put anything here. Our own adds the real invitation last.
+        with suppress(LookupError, TypeError, AttributeError):
+            members = {e["state_key"]: e for e in events if e["type"] == "m.room.member"}
+            own = members[self._client.user_id]
+            user = str(own["sender"])
             name = members.get(user, {}).get("content", {}).get("displayname")
             invitation = {
                 "user": user,
@@ -184,8 +186,8 @@ class Rooms:
                 "direct": own["content"].get("is_direct") is True,
                 "at": time.time(),
             }
-            self._invitations[room_id] = invitation
             self._state.put(INVITATION + room_id, invitation, user=user)
+            self._invitations[room_id] = invitation
 
     async def answer_invitations(self, sender: str | None = None) -> None:
         """Join the rooms to which allowed people have invited the bot, and decline other groups.

@@ -132,7 +132,8 @@ class Sender:
         """Find a message of the bot's. A homeserver would accept an edit of a deleted one."""
         sent = self._sent.get(event_id)
         # A direct chat that someone else has entered must get no more of a person's messages.
-        if sent and self._rooms.address(sent.room).chat == address.chat:
+        is_current = sent and self._rooms.joined.get(sent.room.id) is sent.room
+        if sent and is_current and self._rooms.address(sent.room).chat == address.chat:
             return sent
         room = self._rooms.find(address)
         if room is None or await self._reader.fetch(room, event_id) is None:

@@ -29,8 +29,8 @@ class State:
 
     def put(self, name: str, value: object, *, user: str | None = None) -> None:
         if self._values.get(name) != value:
-            self._values[name] = value
             self._changes[name] = StateEntry(orjson.dumps(value).decode(), user)
+            self._values[name] = value
 
     def delete(self, name: str) -> None:
         if self._values.pop(name, None) is not None:

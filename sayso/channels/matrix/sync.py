@@ -120,7 +120,7 @@ class Sync:
             timeline = timelines[room_id] = news.get("timeline", {})
             events = [*news.get("state", {}).get("events", ()), *timeline.get("events", ())]
             self._rooms.update(room_id, events)
-            members = (e["state_key"] for e in events if e["type"] == "m.room.member")
+            members = (e.get("state_key", "") for e in events if e["type"] == "m.room.member")
             self._encryption.devices_changed(members)
         await self._encryption.take(sync)
         by_room = [self._now_readable()] if is_first or sync.get("to_device") else []

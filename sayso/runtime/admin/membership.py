@@ -1,5 +1,7 @@
 """Adds and removes people, and links the accounts that belong to one person."""
 
+import re
+
 from sayso.runtime.admin import tokens
 from sayso.runtime.approvals import grants
 from sayso.runtime.core import clock, versions
@@ -22,6 +24,8 @@ from sayso.runtime.ports.store import Above, Tx
 from sayso.runtime.runs import connections, decisions, lifecycle
 from sayso.runtime.schedules import operations
 from sayso.runtime.unit_of_work import Configuration, UnitOfWork
+
+_PLATFORM_ID = re.compile(r"[\w@][\w.@+=/:\[\]-]{0,254}")  # It may end in a server's name and port.
 
 MAX_ACCOUNTS = 10
 
@@ -221,7 +225,8 @@ def lock_for_admin(work: UnitOfWork, by: Person, person_id: str) -> tuple[str, s
     identity.require_access(work.tx, by)  # Otherwise two admins could remove each other.
     channel, _, user = person_id.partition(":")
     channels = [WEB, *(work.people.rosters if by.tenant == DEFAULT_TENANT else ())]
-    if channel not in channels or not tokens.NAME.fullmatch(user):
+    pattern = tokens.NAME if channel == WEB else _PLATFORM_ID
+    if channel not in channels or not pattern.fullmatch(user):
         raise Invalid(
             Text(
                 "A person is CHANNEL:ID, where CHANNEL is one of: {choices}.",

@@ -4,8 +4,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from sayso import config
 from sayso.channels.matrix import sync
-from tests.fakes.model import Reply, call, texts
+from sayso.runtime.core.values import Address
+from tests.fakes.model import API_KEY, Reply, call, texts
 from tests.support.api import eventually
 from tests.support.world import mark
 
@@ -39,10 +41,13 @@ async def test_two_people_approve_a_deploy_through_a_kill(world, im):
     """The README's example, with the first approver in an encrypted room."""
     telegram, slack = await world.platform("telegram"), await world.platform("slack")
     approver = im.user(2)
-    rule = {"tool": "shell", "match": {"command": "echo ran*"}, "action": "ask", "quorum": 2}
+    rule = {"tool": "shell", "match": {"command": "./deploy*"}, "action": "ask", "quorum": 2}
     rule |= {"approvers": [f"matrix:{approver}", f"slack:{slack.member}"], "self_approval": False}
-    await world.spawn(guard=[rule])
-    world.model.on("Deploy v42", mark("deployed-v42"), "v42 is live")
+    (shop := world.folder / "shop").mkdir()
+    (shop / "deploy").write_text('#!/bin/sh\necho "$1" >> deployed\n')
+    (shop / "deploy").chmod(0o755)
+    await world.spawn(guard=[rule], workspaces={"shop": {"path": str(shop), "first_agent": True}})
+    world.model.on("Deploy v42", call("shell", command="./deploy v42"), "v42 is live")
 
     await telegram.say(telegram.member, "Deploy v42")
     copy = await im.wait_for(card, approver)  # The bot has opened this room itself.
@@ -50,7 +55,7 @@ async def test_two_people_approve_a_deploy_through_a_kill(world, im):
     assert await im.click(approver, copy, "Approve") == "Counted: 1 of 2."
     await world.all_sent()
     await world.spawn()  # After a `kill -9`.
-    assert world.marks("deployed-v42") == 0
+    assert not (shop / "deployed").exists()
     await slack.click(slack.member, await slack.wait_for(card), "Approve")
 
     await telegram.wait_for(says("v42 is live"))
@@ -58,7 +63,7 @@ async def test_two_people_approve_a_deploy_through_a_kill(world, im):
     assert "Approved by User 2" in copy.text and im.messages() == [copy]
     votes = [entry["actor"] for entry in world.audit_entries() if entry["kind"] == "vote"]
     assert votes == [f"matrix:{approver}", f"slack:{slack.member}"]
-    assert world.marks("deployed-v42") == 1 and not im.synapse.holds("deployed-v42")
+    assert (shop / "deployed").read_text() == "v42\n" and not im.synapse.holds("deploy v42")
 
 
 async def test_only_a_present_reaction_of_an_approver_to_the_card_is_a_vote(world, im):
@@ -101,11 +106,12 @@ async def test_a_call_is_edited_approved_by_a_reply_and_granted(world, im):
     await im.wait_for(says("done"))
     assert (world.marks("first"), world.marks("second")) == (0, 1)
 
-    world.model.on("twice", mark("m"), mark("m"), "finished")
-    await im.say(im.admin, "twice")
+    world.model.on("again", mark("m"), "finished")
+    await im.say(im.admin, "again")
     await im.press(im.admin, await im.wait_for(card), "Always allow")
     await im.wait_for(says("finished"))
-    assert world.marks("m") == 2
+    await im.say(im.admin, "again")
+    await eventually(lambda: world.marks("m") == 2)
 
 
 async def test_the_bot_follows_its_own_thread_and_reads_another_when_called(world, synapse):
@@ -185,6 +191,8 @@ async def test_a_stranger_is_paired_before_the_bot_joins_and_cannot_add_it_to_a_
     welcome = await im.wait_for(says("You have been let in"), stranger)
     await im.wait_for(says("echo: let me in"), stranger)
     assert sorted(im.rooms_of_bot()) == sorted(p.wire["room"] for p in (request, welcome))
+    await im.say(im.admin, f"!people remove {stranger}")
+    await im.wait_for(says(f"Removed matrix:{stranger}"))
 
 
 async def test_the_code_makes_the_first_admin_and_history_is_not_answered(world, synapse):
@@ -213,7 +221,7 @@ async def test_a_direct_chat_that_someone_else_enters_is_private_no_more(world, 
     await im.wait_for(says(said.wire["room"]))
 
     [request] = await world.api.pending()
-    await im.say(im.admin, f"!approve {request['id']}", group=said.wire["room"])
+    await im.say(im.admin, f"!approve {request['approvalId']}", group=said.wire["room"])
     answer = await im.wait_for(says("the private answer"))
     assert answer.wire["room"] != said.wire["room"]
     im.undecrypted.clear()  # The newcomer has no key to what was said before.
@@ -337,3 +345,59 @@ async def test_a_wrong_token_shows_in_health_and_takes_nothing_else_down(world, 
     await telegram.wait_for(says("echo: hello"))
     status, output = await world.command("doctor")
     assert status == 1 and "refused the token" in output and "wrong-secret" not in output
+
+
+async def test_a_bots_notice_starts_a_run_whose_card_mentions_the_approver(world, synapse):
+    im = await world.matrix(synapse, encrypted=False)
+    pager, group = im.user(2), im.group()
+    approver = f"matrix:{im.admin}"
+    trigger = {"chat": f"matrix:{group}", "person": approver, "bot": pager, "prompt": "Triage it."}
+    rule = {"tool": "shell", "action": "ask", "approvers": [approver]}
+    world.model.on("Triage it.", mark("m"), "Looked.")
+    await world.start(triggers={"pager": trigger}, guard=[rule])
+    await im.joined(group)
+    alert = await im.send(pager, {"msgtype": "m.notice", "body": "db down"}, group)
+    shown = await im.wait_for(card, group)
+    assert (shown.thread, shown.notified) == (alert.id, [im.admin])
+    await im.say(im.admin, "!deny not now", group=group, thread=alert.id)
+    await im.wait_for(says("Looked."))
+
+    directory = world.engine.node.channels["matrix"].directory
+    assert await directory.ids_named("ops") == [group] and await directory.may_write(group, pager)
+    lines = await directory.recent(Address("matrix", group), 10)
+    assert [(line.author, line.text) for line in lines] == [("User 2", "db down")]
+
+
+async def test_init_asks_for_the_homeserver_and_the_token_and_checks_them(world, synapse):
+    im = await world.matrix(synapse)
+    world.model.on("Call the tool ping now.", call("ping"))
+    model = ["server", world.model.url, "fake", "", API_KEY]
+    typed = [*model, "matrix", im.settings["homeserver"], "syt_wrong", im.token, "none"]
+    status, output = await world.command("init", typed="\n".join(typed) + "\n")
+    assert status == 0 and "refused the token" in output and f"{im.bot}'s" in output, output
+    assert im.token in config.load(world.config, {}).secrets and im.token not in output
+    assert not any(path.endswith(("/sync", "/upload")) for _, path in im.proxy.requests)
+
+
+async def test_a_channel_from_the_console_keeps_its_keys_when_it_is_replaced(world, im):
+    table, path = world.channels.pop("matrix"), "/api/v1/settings/channels/chat"
+    api = await world.start()
+    await api.data("POST", path, table)
+    await eventually(api.is_ready)
+    await im.say(im.admin, "one")
+    await im.wait_for(says("echo: one"))
+    await api.data("PUT", path, table | {"language": "zh"})
+    world.model.on("go", mark("m"), "done")
+    await im.say(im.admin, "go")
+    await im.react(im.admin, await im.wait_for(says("添加表情回应来选择：✅")), "✅\ufe0f")
+    await im.wait_for(says("done"))
+
+
+async def test_erasing_a_person_deletes_what_the_channel_kept_of_them(world, im):
+    stranger = im.user(2)
+    await world.start()
+    await im.invite_bot(stranger)
+    theirs = f"SELECT 1 FROM channel_state WHERE person_id = 'matrix:{stranger}'"
+    await eventually(lambda: world.rows(theirs))
+    status, output = await world.command("erase", f"matrix:{stranger}", "--yes")
+    assert status == 0 and not world.rows(theirs), output

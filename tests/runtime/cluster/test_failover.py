@@ -197,3 +197,20 @@ async def test_a_node_that_loses_its_lease_in_mid_preview_joins_again(world, clu
     gate.set()
     await im.wait_for(says("one two"))
     assert shown(im) == ["one two"]
+
+
+async def test_another_node_takes_over_an_encrypted_room_and_its_card(world, cluster, synapse):
+    im = await world.matrix(synapse)
+    await cluster.start(2)
+    await cluster.settles(0, 1)
+    world.model.on("go", mark("m"), "done")
+    await im.say(im.admin, "go")
+    card = await im.wait_for(lambda post: "Approve" in post.buttons)
+
+    await (holder := cluster.holder("matrix")).process.kill()
+    await im.press(im.admin, card, "Approve")
+    await im.say(im.admin, "with the same key")
+    holder.end_lease()
+    await im.wait_for(says("done"))
+    await im.wait_for(says("echo: with the same key"))
+    assert world.marks("m") == 1 and not im.undecrypted
