@@ -211,9 +211,6 @@ async def test_matrix_is_added_with_its_homeserver_and_token(world, page, synaps
     await field(page, "homeserver").fill(im.settings["homeserver"])
     await button(page, "Test").click()
     await expect(page.locator("#findings")).to_contain_text(im.bot)
-    for w, h in ((1280, 900), (390, 900)):  #SHOT
-        for scheme in ("light", "dark"):  #SHOT
-            await page.set_viewport_size({"width": w, "height": h}); await page.emulate_media(color_scheme=scheme); await page.screenshot(path=f"/tmp/mx-{w}-{scheme}.png")  #SHOT
     await save(page)
     await eventually(world.api.is_ready)
     await im.say(im.admin, await page.locator("#channels code").inner_text())

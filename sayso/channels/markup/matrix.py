@@ -42,8 +42,9 @@ def _render_part(spans: list[Span]) -> tuple[Part, float]:
             html += f"<pre><code{language}>{code}</code></pre>"
             continue
         # A quote and a code block have margins of their own, so the gaps beside them are left out.
-        inner = (s for s in block if not (s.gap and (s is block[0] or s is block[-1])))
-        text = "".join(map(_inline, inner))
+        block[0] = block[0]._replace(text=block[0].text.lstrip("\n"))
+        block[-1] = block[-1]._replace(text=block[-1].text.rstrip("\n"))
+        text = "".join(map(_inline, block))
         html += f"<blockquote>{text}</blockquote>" if style.quote else text
     # The size is that of JSON with escapes, which is the form that gets encrypted.
     fullness = len(json.dumps([plain, html])) / _MAX_BYTES
