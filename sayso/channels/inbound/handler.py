@@ -12,6 +12,7 @@ A message takes these steps:
 
 import asyncio
 import logging
+import time
 import weakref
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -96,7 +97,7 @@ class InboundHandler:
             incoming = (edit := as_edit_command(incoming)) or incoming
             if self.group_lookup.groups:
                 await self._look_up_groups(incoming)
-            if incoming.reply_to and incoming.reply_to.ours:
+            if incoming.reply_to and commands.command_name(incoming) in votes.FOR_APPROVERS:
                 await self._wait_for_cards(incoming.address)
             if edit:
                 await self._editor.take_command(partial(self._edit_command, edit))
@@ -114,15 +115,14 @@ class InboundHandler:
                 return
 
     async def _wait_for_cards(self, address: Address) -> None:
-        """Let a reply wait briefly until the ids of its chat's new cards are stored.
+        """Let a typed vote wait briefly until the ids of its chat's new cards are stored.
 
         People can answer a card before its send has returned, and long before that after a crash.
         """
         is_sending = partial(outbox.is_sending_card, address=address)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(CARD_SECONDS):
-                while await self._engine.read(is_sending, snapshot=False):
-                    await asyncio.sleep(CARD_POLL_SECONDS)
+        deadline = time.monotonic() + CARD_SECONDS
+        while time.monotonic() < deadline and await self._engine.read(is_sending, snapshot=False):
+            await asyncio.sleep(CARD_POLL_SECONDS)
 
     def _edit_command(self, incoming: Incoming, tx: Tx) -> Command | None:
         """Return an `/edit` to act on, or None to leave the message to `_handle_message`."""

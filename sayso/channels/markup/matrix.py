@@ -22,7 +22,7 @@ def render(markdown: str, mentions: Sequence[Mention] = ()) -> list[Part]:
 
 def link_to(*ids: str) -> str:
     """Return the address that clients open as a user, a room, or an event in a room."""
-    return "https://matrix.to/#/" + "/".join(quote(each, safe="") for each in ids)
+    return "https://matrix.to/#/" + "/".join(quote(each, safe="@:!$") for each in ids)
 
 
 def as_html(text: str) -> str:
