@@ -9,6 +9,7 @@ soon as the last one is answered. Only the gateway's own process is measured.
 import asyncio
 import contextlib
 import itertools
+import logging
 import os
 import sys
 import tempfile
@@ -26,6 +27,7 @@ from tests.support.synapse import Synapse
 from tests.support.world import toml
 
 numbers = itertools.count()
+logging.getLogger("nio").setLevel(logging.ERROR)
 
 
 class Person:

@@ -5,6 +5,7 @@ key whose secret half is lost, or use a session's key a second time.
 """
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -13,7 +14,7 @@ from typing import Any, Self
 
 import nio
 
-from sayso.channels.matrix.client import Client
+from sayso.channels.matrix.client import Client, path
 from sayso.channels.matrix.key_store import KeyStore
 from sayso.channels.matrix.rooms import Room
 from sayso.channels.matrix.state import State
@@ -24,6 +25,9 @@ from sayso.runtime.core.values import Json, new_id
 log = logging.getLogger(__name__)
 
 ENCRYPTED = "m.room.encrypted"
+FALLBACK = "device/fallback"  # The name in the state of the time when that key was published.
+# A fallback key that has been used is replaced after this long. The one before it stays valid.
+FALLBACK_SECONDS = 7 * 86_400
 FOREIGN_KEYS = (
     "the device of `token` has encryption keys that this database does not hold, as another client "
     "has used it or its keys were lost: log the bot in again for a new token"
@@ -44,8 +48,7 @@ class Encryption:
         """Load the keys of the token's device, or make and publish them if it is a new device."""
         user, device = await client.identify()
         is_same_device = state.get("login") == [user, device]
-        account = KeyStore(state).account if is_same_device else None
-        own = account and account.identity_keys["ed25519"]
+        own = KeyStore(state).account.identity_keys["ed25519"] if is_same_device else None
         published = await client.published_keys(user, device)
         if published and published["keys"].get(f"ed25519:{device}") != own:
             raise Misconfigured(FOREIGN_KEYS)
@@ -58,11 +61,13 @@ class Encryption:
         client.restore_login(user, device, client.access_token)
         encryption = cls(client, state, keys)
         client.before_request = encryption._save
+        if not state.get(FALLBACK):
+            await encryption._upload_fallback_key()
         await encryption._upload_keys()
         return encryption
 
     async def _save(self) -> None:
-        if self._is_uploading and self._keys.account:  # nio saves new keys only after the upload.
+        if self._is_uploading:  # nio saves new keys only after the upload.
             self._keys.save_account(self._keys.account)
         try:
             await self._state.save()
@@ -77,6 +82,19 @@ class Encryption:
             finally:
                 self._is_uploading = False
 
+    async def _upload_fallback_key(self) -> None:
+        """Publish the key that devices use once the 50 one-time keys have all been taken.
+
+        Without it, nothing that they write can be read, as after downtime or in a large room.
+        """
+        client, (key_id, key) = self._client, self._keys.new_fallback_key()
+        signed: Json = {"key": key, "fallback": True}
+        signature = self._keys.account.sign(nio.Api.to_canonical_json(signed))
+        signed["signatures"] = {client.user_id: {f"ed25519:{client.device_id}": signature}}
+        keys = {"fallback_keys": {f"signed_curve25519:{key_id}": signed}}
+        await client.call("POST", path("v3/keys/upload"), keys)
+        self._state.put(FALLBACK, time.time())
+
     # Receiving
 
     async def take(self, sync: Json) -> None:
@@ -90,6 +108,9 @@ class Encryption:
                 log.warning("A key from %s is unreadable: %r", raw.get("sender"), type(error))
         lists = sync.get("device_lists", {})
         self.devices_changed([*lists.get("changed", ()), *lists.get("left", ())])
+        is_used = sync.get("device_unused_fallback_key_types") == []
+        if is_used and time.time() - self._state.get(FALLBACK) > FALLBACK_SECONDS:
+            await self._upload_fallback_key()
         if (counts := sync.get("device_one_time_keys_count")) is not None:
             # nio takes a count of 0 for no news, and would then never publish a key again.
             await self._tell_nio(unused_keys=counts.get("signed_curve25519") or 1)

@@ -4,6 +4,7 @@ import time
 from datetime import datetime
 from typing import Any
 
+import vodozemac
 from nio import crypto
 from nio.store import MatrixStore
 
@@ -11,6 +12,7 @@ from sayso.channels.matrix.state import State
 
 ACCOUNT, OLM, MEGOLM = "device/account", "device/olm/", "megolm/"
 ROOM_KEY_SECONDS = 90 * 86_400  # Older messages can no longer be quoted.
+_PICKLE_KEY = bytes(32)  # This protects nothing. The state is encrypted with the gateway's key.
 
 
 class KeyStore(MatrixStore):
@@ -22,17 +24,28 @@ class KeyStore(MatrixStore):
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self.account: crypto.OlmAccount | None = None
+        # The account is made here and handed to nio, which has no way to give it a fallback key.
         if stored := state.get(ACCOUNT):
-            pickle = stored["pickle"].encode()
-            self.account = crypto.OlmAccount.from_pickle(pickle, shared=stored["shared"])
+            self._keys = vodozemac.Account.from_pickle(stored["pickle"], _PICKLE_KEY)
+        else:
+            self._keys = vodozemac.Account()
+        self.account = crypto.OlmAccount(self._keys)
+        self.account.shared = bool(stored and stored["shared"])
 
-    def load_account(self) -> crypto.OlmAccount | None:
+    def load_account(self) -> crypto.OlmAccount:
         return self.account
 
     def save_account(self, account: crypto.OlmAccount) -> None:
-        self.account = account
-        self._state.put(ACCOUNT, {"pickle": account.pickle().decode(), "shared": account.shared})
+        stored = {"pickle": self._keys.pickle(_PICKLE_KEY), "shared": account.shared}
+        self._state.put(ACCOUNT, stored)
+
+    def new_fallback_key(self) -> tuple[str, str]:
+        """Return the id and the public half of a fallback key that is still to be published."""
+        if not self._keys.fallback_key:
+            self._keys.generate_fallback_key()
+        self.save_account(self.account)
+        [(key_id, key)] = self._keys.fallback_key.items()
+        return key_id, key.to_base64()
 
     def load_sessions(self) -> crypto.SessionStore:
         sessions = crypto.SessionStore()
