@@ -3,7 +3,9 @@
 .venv/bin/python -m bench.matrix [CHATS] [TURNS]
 
 Matrix runs on a real Synapse, which `make synapse` installs. Each chat sends its next message as
-soon as the last one is answered. Only the gateway's own process is measured.
+soon as the last one is answered. Only the gateway's own process is measured. Synapse is much
+slower than the simulated Telegram, so fewer turns share a commit. Telegram is therefore measured
+again at Synapse's pace.
 """
 
 import asyncio
@@ -14,6 +16,7 @@ import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import nio
@@ -82,14 +85,22 @@ async def measure(name, pid, chats, turns):
     count, seconds = len(chats) * turns, time.monotonic() - began
     cost = (cpu_seconds(pid) - before) * 1000 / count
     print(f"{name}: {cost:.2f} ms of CPU a turn, at {count / seconds:.0f} turns a second")
-    return cost
+    return cost, count / seconds
 
 
-async def on_telegram(model, chats, turns):
+async def on_telegram(model, chats, turns, per_second=None):
+    in_turn = asyncio.Lock()
+
+    async def turn(person):
+        if per_second:
+            async with in_turn:
+                await asyncio.sleep(1 / per_second)
+        await telegram.turn(person)
+
     async with Telegram() as telegram:
         with gateway(model, telegram.settings) as pid:
             await telegram.connected(120)
-            people = [lambda n=n: telegram.turn(n + 1) for n in range(chats)]
+            people = [partial(turn, n + 1) for n in range(chats)]
             return await measure("Telegram", pid, people, turns)
 
 
@@ -104,18 +115,19 @@ async def on_matrix(model, synapse, chats, turns, encrypted):
         while len(synapse.call(*rooms)["joined_rooms"]) < chats:
             await asyncio.sleep(0.5)
         name = "Matrix, encrypted" if encrypted else "Matrix"
-        cost = await measure(name, pid, [person.turn for person in people], turns)
+        result = await measure(name, pid, [person.turn for person in people], turns)
     await asyncio.gather(*(person.client.close() for person in people))
-    return cost
+    return result
 
 
 async def main(chats=100, turns=5):
     async with Model() as model:
-        baseline = await on_telegram(model, chats, turns)
+        fastest, _ = await on_telegram(model, chats, turns)
         with Synapse() as synapse:
-            for encrypted in (False, True):
-                cost = await on_matrix(model, synapse, chats, turns, encrypted)
-                print(f"  That is {cost / baseline:.2f} times Telegram's.", flush=True)
+            cost, pace = await on_matrix(model, synapse, chats, turns, encrypted=False)
+            paced, _ = await on_telegram(model, chats, turns, pace)
+            print(f"Matrix: {cost / fastest:.2f} times Telegram, {cost / paced:.2f} at equal pace")
+            await on_matrix(model, synapse, chats, turns, encrypted=True)
 
 
 if __name__ == "__main__":

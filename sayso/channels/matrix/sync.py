@@ -27,6 +27,7 @@ from sayso.runtime.core.values import Json
 
 POSITION, KNOWN_ROOM, UNDECRYPTED = "position", "room/", "undecrypted/"  # Names in the state.
 POLL_SECONDS = 25
+POSITION_SECONDS = 2  # The position is stored no more often, since a repeated event does no harm.
 FIRST_SYNC_SECONDS = 300  # The first sync holds the state of every room.
 INVITATION_CHECK_SECONDS = 10
 BATCH = 100
@@ -66,6 +67,7 @@ class Sync:
         self._receiver = receiver
         self._undecrypted: dict[str, Json] = state.under(UNDECRYPTED)  # By the event's id.
         self._new_rooms: list[str] = []  # The rooms that the latest sync was the first to show.
+        self._has_moved, self._next_position_at = False, 0.0
         self._invited = asyncio.Event()
 
     async def run(self, connected: Callable[[], None]) -> NoReturn:
@@ -175,7 +177,10 @@ class Sync:
             if event_id in self._undecrypted and self._encryption.decrypt(event.room.id, event.raw):
                 self._stop_waiting(event_id)
         # The bot's own messages also end a poll, and are not worth a commit.
-        if events or self._new_rooms or self._state.get(POSITION) is None:
+        self._has_moved |= bool(events)
+        is_due = self._has_moved and time.monotonic() >= self._next_position_at
+        if is_due or self._new_rooms or self._state.get(POSITION) is None:
+            self._has_moved, self._next_position_at = False, time.monotonic() + POSITION_SECONDS
             for room_id in self._new_rooms:
                 self._state.put(KNOWN_ROOM + room_id, True)
             self._state.put(POSITION, position)
