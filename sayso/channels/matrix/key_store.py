@@ -25,6 +25,7 @@ class KeyStore(MatrixStore):
     def __init__(self, state: State) -> None:
         self._state = state
         # The account is made here and handed to nio, which has no way to give it a fallback key.
+        self._keys: Any  # vodozemac's stubs leave out the methods for that key.
         if stored := state.get(ACCOUNT):
             self._keys = vodozemac.Account.from_pickle(stored["pickle"], _PICKLE_KEY)
         else:
