@@ -10,6 +10,7 @@ import itertools
 import json
 import re
 import threading
+import time
 from contextlib import suppress
 
 import aiohttp
@@ -25,6 +26,7 @@ from tests.fakes.platform import PATIENCE, Post, Upload, cut
 ENCRYPTION = nio.EnableEncryptionBuilder().as_dict()
 LEGEND = re.compile(r"\n\nReact to choose: (.*)(?:\nOr reply.*)?\Z")
 SYNC = {"room": {"timeline": {"limit": 200}, "ephemeral": {"not_types": ["*"]}}}
+LOOK_SECONDS = 1  # While nobody changes anything, people's clients sync no more often.
 _numbers = itertools.count(1)
 
 
@@ -34,6 +36,9 @@ class Proxy:
         self.lose_answer_to = None  # A part of a path. That request arrives, and its answer is cut.
         self.repeat = None  # A user, whose next event a sync reports twice.
         self.hold_keys, self.held_keys = False, []
+        self.syncs_flow = asyncio.Event()  # While it is clear, the bot hears nothing new.
+        self.syncs_flow.set()
+        self.changes = 0  # Counts the bot's requests that may have changed what people see.
         self._polls = {}
 
     async def start(self):
@@ -69,7 +74,10 @@ class Proxy:
         try:
             async with self._http.request(request.method, url, data=data, headers=kept) as answer:
                 body = await answer.read()
+            if is_sync:
+                await self.syncs_flow.wait()
         finally:
+            self.changes += request.method != "GET" and "/typing/" not in request.path
             self._polls.pop(id(request), None)
         if self.lose_answer_to and self.lose_answer_to in request.path:
             cut(request)
@@ -102,7 +110,7 @@ class Matrix:
         self._prefix = f"t{next(_numbers)}"
         self._clients, self._direct, self._group = {}, {}, None
         self._posts, self._seen, self._pressed = {}, set(), {}
-        self._is_waiting = False
+        self._is_waiting, self._actions, self._last_look = False, 0, (None, 0)
         self._loop, self._lock = asyncio.new_event_loop(), asyncio.Lock()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -121,9 +129,10 @@ class Matrix:
         self._thread.join()
         self._loop.close()
 
-    def _start(self, coroutine):
+    def _start(self, coroutine, *, acts=True):
         async def in_turn():
             async with self._lock:
+                self._actions += acts
                 result = await coroutine
             assert not isinstance(result, nio.ErrorResponse), result
             return result
@@ -198,7 +207,11 @@ class Matrix:
         return self._group
 
     async def joined(self, room):
-        await self.until(lambda: room in self.rooms_of_bot())
+        def has_joined():
+            asked = ("POST", f"/_matrix/client/v3/rooms/{room}/join") in self.proxy.requests
+            return asked and room in self.rooms_of_bot()
+
+        await self.until(has_joined)
         return room
 
     def direct_room(self, user):
@@ -294,7 +307,7 @@ class Matrix:
 
     def messages(self, chat=None, thread=None):
         if not self._is_waiting:
-            self._start(self._look()).result()
+            self._start(self._look(), acts=False).result()
         posts = [post for post in list(self._posts.values()) if not post.deleted]
         return [p for p in posts if chat in (None, p.chat) and thread in (None, p.thread)]
 
@@ -305,14 +318,14 @@ class Matrix:
         try:
             async with asyncio.timeout(PATIENCE):
                 while True:
-                    await self.run(self._look())
+                    await asyncio.wrap_future(self._start(self._look(), acts=False))
                     self._is_waiting = True  # A look that blocks would hold up the gateway.
                     try:
                         if value := condition():
                             return value
                     finally:
                         self._is_waiting = False
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(0.05)
         except TimeoutError:
             raise TimeoutError([post.text[:200] for post in self.messages()[-5:]]) from None
 
@@ -320,8 +333,12 @@ class Matrix:
         return await self.until(lambda: next(filter(fits, self.messages(chat)), None))
 
     async def _look(self):
-        for client in self._clients.values():
-            await self._sync(client)
+        """Sync each person's client, unless nothing has happened. A sync is costly for Synapse."""
+        changes, (seen, when) = (self.proxy.changes, self._actions), self._last_look
+        if changes != seen or time.monotonic() - when > LOOK_SECONDS:
+            for client in self._clients.values():
+                await self._sync(client)
+            self._last_look = changes, time.monotonic()
 
     async def _sync(self, client):
         response = await client.sync(sync_filter=SYNC)
