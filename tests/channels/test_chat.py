@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -100,6 +101,23 @@ async def test_its_own_thread_needs_no_mention_and_other_threads_do(world, kind)
     assert (await im.wait_for(says("more"))).thread == ours
     assert texts(world.model.requests[-1], "user") == ["User 2: start", "User 1: more"]
     assert "ourselves" not in str(world.model.requests)
+
+
+@pytest.mark.parametrize("opens_threads", [False, True])
+async def test_a_channel_that_does_not_catch_up_follows_its_threads_only_if_it_says_so(
+    world, monkeypatch, opens_threads
+):
+    im = await world.platform("slack")
+    await world.start()
+    channel = world.engine.node.channels["slack"].channel
+    abilities = replace(channel.abilities, catches_up=False, opens_threads=opens_threads)
+    monkeypatch.setattr(channel, "abilities", abilities)
+    await im.say(im.member, "start", group=(group := im.group()), mention=True)
+    ours = (await im.wait_for(says("start"))).thread
+    await im.say(im.member, "more", group=group, thread=ours)
+    await im.say(im.member, "last", group=group, thread=ours, mention=True)
+    await im.wait_for(says("last"))
+    assert len(world.rows("SELECT 1 FROM runs")) == 2 + opens_threads
 
 
 @pytest.mark.parametrize("kind", ["slack", "discord"])

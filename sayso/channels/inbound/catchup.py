@@ -183,9 +183,10 @@ class CatchUp:
         A message is `accepted` if it is for the bot and its sender has access. Only such a message
         creates cursors. `source` is the cursor of the read that found it, or None if it is live.
         """
-        if not self._channel.abilities.catches_up:
+        if not (abilities := self._channel.abilities).catches_up:
             # Nothing is read from this cursor. It only marks the thread as the bot's own.
-            if accepted and incoming.opens_thread and not cursors.get(work.tx, incoming.address):
+            is_own = abilities.opens_threads and accepted and incoming.opens_thread
+            if is_own and not cursors.get(work.tx, incoming.address):
                 cursor = cursors.new(incoming.address, incoming.id, incoming.sent_at, own=True)
                 cursors.add(work.tx, cursor)
             return
