@@ -87,9 +87,8 @@ class ChannelSpec:
     setup_guides: tuple[Path, ...] = ()  # Text files that `sayso init` prints before it asks.
     rank: int = 100  # Lower ranks are listed first.
     module: str | None = None  # The module that `create` imports, if importing it is slow.
-    extra: tuple[
-        str, ...
-    ] = ()  # The extra that it needs, and then the modules which that installs.
+    # The name of the extra that the channel needs, and then the modules that the extra installs.
+    extra: tuple[str, ...] = ()
 
 
 @cache

@@ -1,6 +1,7 @@
 """Renders Markdown for Matrix as HTML, with a plain text for clients and notifications."""
 
 import json
+import re
 from collections.abc import Sequence
 from html import escape
 from itertools import groupby
@@ -14,6 +15,7 @@ from sayso.runtime.core.values import Mention
 _MAX_CHARACTERS = 16_000
 # An event holds 65,536 bytes. Encryption adds a third, and the buttons and the envelope need room.
 _MAX_BYTES = 36_000
+_LINK_TO_USER = re.compile(r"https?://matrix\.to/?#/(@|%40)", re.IGNORECASE)
 
 
 def render(markdown: str, mentions: Sequence[Mention] = ()) -> list[Part]:
@@ -59,6 +61,8 @@ def _inline(span: Span) -> str:
     style = span.style
     if style.mention:
         return f'<a href="{link_to(style.mention.id)}">{escape(style.mention.id)}</a>'
+    if style.url and _LINK_TO_USER.match(style.url):  # As a link, it would look like a mention.
+        return as_html(as_plain_text(span))
     html = as_html(span.text) if not style.code else escape(span.text, quote=False)
     tags = {"code": style.code, "strong": style.bold, "em": style.italic, "del": style.strike}
     for tag in (tag for tag, is_on in tags.items() if is_on):

@@ -39,6 +39,9 @@ def with_edit(event: Json, edit: Json | None) -> Json:
     """Return a message as an edit leaves it. Only its own sender's edit counts."""
     if not edit or edit["sender"] != event["sender"] or not event["content"]:
         return event
+    # Clients show no edit of another edit, or of an event of another type.
+    if related(event, "m.replace") or edit.get("type") != event.get("type"):
+        return event
     new = edit["content"].get("m.new_content")
     if related(edit, "m.replace") != event["event_id"] or not isinstance(new, dict):
         return event

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sayso.channels.matrix.client import Client, MatrixRefused, path
 from sayso.channels.matrix.state import State
@@ -15,6 +15,7 @@ INVITATION, ENCRYPTED_ROOM = "invitation/", "encrypted/"  # Prefixes in the stat
 INVITATION_SECONDS = 86_400  # How long an invitation waits for its sender to be let in.
 MAX_INVITATIONS = 100
 JOIN_SECONDS = 60  # Joining a room on another server can be slow.
+FRESH_SECONDS = 2  # How long the state from a sync is trusted for sending.
 ENCRYPTION = {"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}
 
 
@@ -25,6 +26,8 @@ class Room:
     name: str = ""
     members: dict[str, str] = field(default_factory=dict)  # Names by id, of the invited too.
     joined: set[str] = field(default_factory=set)
+    needs_invitation: bool = True
+    is_world_readable: bool = False
     power_levels: Json = field(default_factory=dict)
     creators: tuple[str, ...] = ()  # Those who outrank every power level.
     encrypting: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -42,6 +45,10 @@ class Room:
                     self.joined.add(subject)
             case "m.room.encryption", "":
                 self.encrypted = True  # No later event turns it off.
+            case "m.room.join_rules", "":
+                self.needs_invitation = content.get("join_rule") in ("invite", "knock")
+            case "m.room.history_visibility", "":
+                self.is_world_readable = content.get("history_visibility") == "world_readable"
             case "m.room.name", "":
                 self.name = str(content.get("name") or "")
             case "m.room.power_levels", "":
@@ -64,11 +71,12 @@ class Room:
 class Rooms:
     """Matrix has no direct chats, only rooms that an account's `m.direct` list calls direct.
 
-    Such a room counts as one only while nobody else is in it or invited to it.
+    Such a room counts as one only while nobody else is in it, or may enter or read it.
     """
 
     def __init__(self, channel: str, client: Client, state: State, receiver: Receiver) -> None:
         self.joined: dict[str, Room] = {}
+        self.synced_at = 0.0  # When the latest sync was applied, by the monotonic clock.
         self._channel, self._client, self._state, self._receiver = channel, client, state, receiver
         self._direct: dict[str, list[str]] = {}  # Each person's rooms. The last is the one in use.
         self._invitations: dict[str, Json] = state.under(INVITATION)  # By room.
@@ -98,6 +106,26 @@ class Rooms:
             self._state.put(ENCRYPTED_ROOM + room_id, True)
         return room
 
+    async def refresh(self, room: Room) -> None:
+        """Before a send, learn whether a room has become encrypted or has ceased to be private.
+
+        The sync that tells of it may be stuck, or may wait behind a backlog.
+        """
+        synced_at = self.synced_at
+        if time.monotonic() - synced_at < FRESH_SECONDS:
+            return
+        if self.person_in(room):
+            events = await self._client.call("GET", path("v3/rooms/{}/state", room.id))
+            if self.synced_at == synced_at:  # Otherwise that sync may be the newer of the two.
+                self.update(room.id, events)
+        elif not room.encrypted:  # The whole state of a group can be large.
+            try:
+                await self._client.call("GET", path("v3/rooms/{}/state/m.room.encryption", room.id))
+                room.encrypted = True
+            except MatrixRefused as refusal:
+                if refusal.status != 404:
+                    raise
+
     def left(self, room_id: str) -> None:
         self.joined.pop(room_id, None)
         self._drop_invitation(room_id)
@@ -106,7 +134,7 @@ class Rooms:
 
     def person_in(self, room: Room) -> str | None:
         """Return the other person, if the room is a direct chat."""
-        if len(room.members) != 2:
+        if len(room.members) != 2 or room.is_world_readable or not room.needs_invitation:
             return None
         return next((user for user in room.members if room.id in self._direct.get(user, ())), None)
 
@@ -128,8 +156,10 @@ class Rooms:
 
     async def open(self, address: Address) -> Room:
         """Return an address's room. A person who has no direct chat is invited to a new one."""
-        if room := self.find(address):
-            return room
+        while room := self.find(address):
+            await self.refresh(room)
+            if self.find(address) is room:
+                return room
         if not address.private:
             raise Undeliverable(f"the bot is not in the room {address.chat}")
         await self.answer_invitations(address.chat)
@@ -210,18 +240,25 @@ class Rooms:
                     await self._list_as_direct(user, room_id)
                 join = path("v3/rooms/{}/join", room_id)
                 await self._client.call("POST", join, {}, seconds=JOIN_SECONDS)
-                await self._fetch(room_id)
+                # An invitation only claims to be to a direct chat, and hides who else is there.
+                room, as_group = await self._fetch(room_id), replace(invitation, private=False)
+                is_group = is_direct and not self.person_in(room)
+                if is_group and not await self._receiver.invited(as_group):
+                    await self._leave(room_id)
             elif is_direct and may_wait and len(self._invitations) <= MAX_INVITATIONS:
                 return
             else:
-                reason = {"reason": "Only people on this bot's list can invite it."}
-                with suppress(MatrixRefused):
-                    await self._client.call("POST", path("v3/rooms/{}/leave", room_id), reason)
+                await self._leave(room_id)
         except ChannelError as error:
             if may_wait and not isinstance(error, Undeliverable):
                 return  # It is tried again, and other rooms must not wait for it.
             await self._receiver.unreadable(ChannelError(f"{room_id} was not joined: {error}"))
         self._drop_invitation(room_id)
+
+    async def _leave(self, room_id: str) -> None:
+        reason = {"reason": "Only people on this bot's list can invite it."}
+        with suppress(MatrixRefused):
+            await self._client.call("POST", path("v3/rooms/{}/leave", room_id), reason)
 
     def _drop_invitation(self, room_id: str) -> None:
         self._invitations.pop(room_id, None)

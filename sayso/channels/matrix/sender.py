@@ -131,6 +131,8 @@ class Sender:
     async def _find(self, address: Address, event_id: str) -> _Sent:
         """Find a message of the bot's. A homeserver would accept an edit of a deleted one."""
         sent = self._sent.get(event_id)
+        if room := sent.room if sent else self._rooms.find(address):
+            await self._rooms.refresh(room)
         # A direct chat that someone else has entered must get no more of a person's messages.
         is_current = sent and self._rooms.joined.get(sent.room.id) is sent.room
         if sent and is_current and self._rooms.address(sent.room).chat == address.chat:
@@ -211,6 +213,7 @@ class Sender:
             content["file"] = cipher | {"url": await self._upload(data, "application/octet-stream")}
         else:
             content["url"] = await self._upload(data, file.media_type, filename=file.name)
+            await self._rooms.refresh(room)
             if room.encrypted:
                 raise Unreachable("the room became encrypted during an upload")
         return await self._put(room, "m.room.message", content | _in_thread(address), key)

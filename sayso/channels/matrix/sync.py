@@ -124,6 +124,7 @@ class Sync:
             self._rooms.update(room_id, events)
             members = (e.get("state_key", "") for e in events if e["type"] == "m.room.member")
             self._encryption.devices_changed(members)
+        self._rooms.synced_at = time.monotonic()
         await self._encryption.take(sync)
         by_room = [self._now_readable()] if is_first or sync.get("to_device") else []
         self._new_rooms = [each for each in timelines if not self._state.get(KNOWN_ROOM + each)]

@@ -14,6 +14,7 @@ from sayso.runtime.core.values import Button, Mention
     ("markdown", "html"),
     [
         ("plain words", None),
+        ("[Ann](https://matrix.to/#/@ann:example.org)", None),
         (
             "**a** *b* ~~c~~ `<d>`",
             "<strong>a</strong> <em>b</em> <del>c</del> <code>&lt;d&gt;</code>",
@@ -67,6 +68,21 @@ def test_only_its_sender_can_edit_a_message():
     edit = {"content": {"m.new_content": {"body": "new"}, "m.relates_to": relation}}
     assert body.with_edit(message, edit | {"sender": "@bob:x"}) is message
     assert body.with_edit(message, edit | {"sender": "@ann:x"})["content"]["body"] == "new"
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        {"type": "m.reaction", "content": {"m.relates_to": {}}},
+        {"content": {"m.relates_to": {"rel_type": "m.replace", "event_id": "$0"}}},
+    ],
+)
+def test_an_edit_that_no_client_would_show_is_no_message(target):
+    common = {"type": "m.room.message", "sender": "@ann:x"}
+    relation = {"rel_type": "m.replace", "event_id": "$1"}
+    edit = common | {"content": {"m.new_content": {"body": "!approve"}, "m.relates_to": relation}}
+    event = common | {"event_id": "$1"} | target
+    assert body.with_edit(event, edit) is event
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """The whole gateway on real Synapse. Rooms are encrypted unless a test says otherwise."""
 
+import asyncio
+
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from sayso import config
-from sayso.channels.matrix import sync
+from sayso.channels.matrix import rooms, sync
 from sayso.runtime.core.values import Address
 from tests.fakes.model import API_KEY, Reply, call, texts
 from tests.support.api import eventually
+from tests.support.matrix import ENCRYPTION
 from tests.support.world import mark
 
 
@@ -225,6 +228,57 @@ async def test_a_direct_chat_that_someone_else_enters_is_private_no_more(world, 
     answer = await im.wait_for(says("the private answer"))
     assert answer.wire["room"] != said.wire["room"]
     im.undecrypted.clear()  # The newcomer has no key to what was said before.
+
+
+@pytest.mark.parametrize(
+    ("kind", "content"),
+    [
+        ("m.room.join_rules", {"join_rule": "public"}),
+        ("m.room.history_visibility", {"history_visibility": "world_readable"}),
+    ],
+)
+async def test_a_room_that_is_open_to_others_is_no_direct_chat(world, synapse, kind, content):
+    im = await world.matrix(synapse, encrypted=False)
+    room = await im.invite_bot(im.admin)
+    await im.run(im.client(im.admin).room_put_state(room, kind, content))
+    await world.start()
+    await im.joined(room)
+    await im.say(im.admin, "!whoami", group=room, mention=True)
+    assert room in (await im.wait_for(says(im.admin))).text  # Only a group's id is given.
+
+
+async def test_a_group_that_claims_to_be_a_direct_chat_is_left(world, synapse):
+    im = await world.matrix(synapse, encrypted=False, admins=[])
+    room = await im.invite_bot(im.admin)
+    await im.run(im.client(im.admin).room_invite(room, im.user(2)))
+    await world.start()
+    await eventually(lambda: any(path.endswith("/leave") for _, path in im.proxy.requests))
+    await im.until(lambda: not im.rooms_of_bot())
+
+
+@pytest.mark.parametrize("change", ["encryption", "a third person"])
+async def test_a_change_that_no_sync_has_shown_yet_leaks_nothing(
+    world, synapse, monkeypatch, change
+):
+    im = await world.matrix(synapse, encrypted=False)
+    await world.start()
+    world.model.on("go", Reply(f"the secret after {change}", before=(gate := asyncio.Event())))
+    room = await im.invite_bot(im.admin, direct=change != "encryption")
+    await im.say(im.admin, "go", group=room, mention=True)
+    await eventually(lambda: world.model.requests)
+
+    im.proxy.syncs_flow.clear()
+    monkeypatch.setattr(rooms, "FRESH_SECONDS", 0)
+    client = im.client(im.admin)
+    if change == "encryption":
+        await im.run(client.room_put_state(room, ENCRYPTION["type"], ENCRYPTION["content"]))
+    else:
+        await im.run(client.room_invite(room, im.user(2)))
+    gate.set()
+
+    answer = await im.wait_for(says("the secret"))
+    assert (answer.wire["room"] == room) == (change == "encryption")
+    assert not synapse.holds(f"the secret after {change}")
 
 
 async def test_a_gap_after_downtime_is_read_whole_and_in_order(world, im, monkeypatch):
