@@ -178,8 +178,11 @@ async def test_a_slow_rewrite_is_put_off_and_a_restart_does_not_forget_it(world,
 
     await delete(api, first)
     await eventually(lambda: not is_due())
+    emptied, empty_log = [], sqlite.empty_log
+    monkeypatch.setattr(sqlite, "empty_log", lambda path: emptied.append(1) or empty_log(path))
     await delete(api, second)
-    await eventually(lambda: (world.data / "sayso.db-wal").stat().st_size == 0)
+    await eventually(lambda: emptied)
+    await world.engine.store.purge(rewrite=False)  # This waits for the purge that has begun.
     assert is_due()
     await world.start()
     await gone(world)
