@@ -15,7 +15,7 @@ INVITATION, ENCRYPTED_ROOM = "invitation/", "encrypted/"  # Prefixes in the stat
 INVITATION_SECONDS = 86_400  # How long an invitation waits for its sender to be let in.
 MAX_INVITATIONS = 100
 JOIN_SECONDS = 60  # Joining a room on another server can be slow.
-FRESH_SECONDS = 2  # How long the state from a sync is trusted for sending.
+FRESH_SECONDS = 2  # How long a sync is trusted to say that a direct chat is still private.
 ENCRYPTION = {"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}
 
 
@@ -112,13 +112,11 @@ class Rooms:
         The sync that tells of it may be stuck, or may wait behind a backlog.
         """
         synced_at = self.synced_at
-        if time.monotonic() - synced_at < FRESH_SECONDS:
-            return
-        if self.person_in(room):
+        if time.monotonic() - synced_at >= FRESH_SECONDS and self.person_in(room):
             events = await self._client.call("GET", path("v3/rooms/{}/state", room.id))
             if self.synced_at == synced_at:  # Otherwise that sync may be the newer of the two.
                 self.update(room.id, events)
-        elif not room.encrypted:  # The whole state of a group can be large.
+        elif not room.encrypted:  # Plain text is never sent on the word of a sync.
             try:
                 await self._client.call("GET", path("v3/rooms/{}/state/m.room.encryption", room.id))
                 room.encrypted = True

@@ -268,7 +268,7 @@ async def test_a_change_that_no_sync_has_shown_yet_leaks_nothing(
     await eventually(lambda: world.model.requests)
 
     im.proxy.syncs_flow.clear()
-    monkeypatch.setattr(rooms, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(rooms, "FRESH_SECONDS", 3600 if change == "encryption" else 0)
     client = im.client(im.admin)
     if change == "encryption":
         await im.run(client.room_put_state(room, ENCRYPTION["type"], ENCRYPTION["content"]))
